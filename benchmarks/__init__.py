@@ -1,0 +1,1 @@
+"""pxl beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,48 @@
+"""Runs the suites, and prints every figure, the furthest from its target first."""
+
+import argparse
+import importlib
+import json
+import pkgutil
+import sys
+import traceback
+from pathlib import Path
+
+import attrs
+
+import pxl
+from benchmarks import suites
+from benchmarks.harness import Bench
+
+
+def main():
+    names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"default: all of {', '.join(names)}")
+    parser.add_argument("--device", help="as for pxl.open_runtime")
+    parser.add_argument("--only", action="append", help="only cases whose names have this")
+    parser.add_argument("--quick", action="store_true", help="small sizes: checks, not figures")
+    parser.add_argument("--json", type=Path, help="also write the figures here")
+    args = parser.parse_args()
+
+    options, broken = {"device": args.device}, []
+    with pxl.sync.open_runtime(**options) as rt:
+        print(rt)
+        bench = Bench(rt, options, args.quick, args.only)
+        for bench.suite in args.suites or names:
+            print(f"\n== {bench.suite}", flush=True)
+            try:
+                importlib.import_module(f"benchmarks.suites.{bench.suite}").run(bench)
+            except Exception:
+                traceback.print_exc()
+                broken.append(bench.suite)
+    print("\n== worst first", *sorted(bench.rows, key=lambda row: row.margin), sep="\n")
+    if args.json:
+        report = {"device": rt.clusters[0].name, "rows": [attrs.asdict(r) for r in bench.rows]}
+        args.json.write_text(json.dumps(report, indent=1))
+    if broken:
+        sys.exit(f"these suites failed: {', '.join(broken)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Times pxl and its peers in turn, checks every result, and keeps the figures."""
+
+import importlib
+import statistics
+import time
+
+import attrs
+import numpy as np
+
+
+def optional(name):
+    """The module, or None where it is not installed."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def close_to(expected, rtol=1e-4, atol=1e-5):
+    """A check that compares a result with `expected`, a slice at a time to spare memory."""
+    wanted = np.asarray(expected).reshape(-1)
+
+    def check(result):
+        got = np.asarray(result).reshape(-1)
+        assert got.shape == wanted.shape, (got.shape, wanted.shape)
+        for start in range(0, len(got), 1 << 22):
+            a, b = got[start : start + (1 << 22)], wanted[start : start + (1 << 22)]
+            if not (np.abs(a - b) <= atol + rtol * np.abs(b)).all():
+                np.testing.assert_allclose(a, b, rtol=rtol, atol=atol)
+
+    return check
+
+
+@attrs.frozen
+class Row:
+    """One figure. Higher is better for a ratio; `at_most` marks the others."""
+
+    suite: str
+    name: str
+    value: float
+    unit: str
+    detail: str = ""
+    needed: float | None = None
+    at_most: bool = False
+
+    @property
+    def margin(self):
+        """How far past its target the figure is: under 1 is a miss. A ratio must at least be 1."""
+        if self.at_most:
+            return self.needed / max(self.value, 1e-9)
+        return self.value / (self.needed or (1 if self.unit == "x" else self.value or 1))
+
+    def __str__(self):
+        target = f"{'<=' if self.at_most else '>='} {self.needed:g}" if self.needed else ""
+        mark = "MISS" if self.needed and self.margin < 1 else ""
+        return f"{self.value:8.2f} {self.unit:<5} {target:<8}{mark:<5}{self.name}  [{self.detail}]"
+
+
+class Bench:
+    """What a suite's `run(bench)` gets. `rt` is a blocking runtime, opened with `options`."""
+
+    def __init__(self, rt, options, quick, only):
+        self.rt, self.options, self.quick, self._only = rt, options, quick, only
+        self.gpu = rt.clusters[0].kind == "gpu"
+        self.intel = rt.clusters[0].driver.startswith("Intel")
+        self.suite = ""
+        self.rows = []
+
+    def wants(self, name):
+        return not self._only or any(word in name for word in self._only)
+
+    def time(self, calls, check=None, seconds=0.4):
+        """The median time of each call. They take turns, so that noise hits them alike."""
+        repeats = {}
+        for name, call in calls.items():
+            result = call()  # the first compiles
+            if check:
+                check(result)
+                if isinstance(result, np.ndarray) and result.flags.writeable:
+                    result[...] = 0  # so that the next cannot pass on this one's work
+            del result
+            began = time.perf_counter()
+            call()
+            repeats[name] = seconds / (time.perf_counter() - began)
+        samples = {name: [] for name in calls}
+        for turn in range(1 if self.quick else 3):
+            for name, call in calls.items():
+                if turn and repeats[name] < 0.3:
+                    continue  # one timing of a call that takes seconds is enough
+                time.sleep(0.02)  # for the last one's threads to stop spinning
+                for _ in range(min(max(int(repeats[name] / 3), 1), 2000)):
+                    began = time.perf_counter()
+                    call()
+                    samples[name].append(time.perf_counter() - began)
+        return {name: statistics.median(times) for name, times in samples.items()}
+
+    def compare(self, name, ours, peers, check, *, nbytes=None, needed=None):
+        """Times `ours` beside each of `peers`, and returns how many times faster it is than each.
+
+        Every call returns its result, for `check`. `needed` has the targets, by peer.
+        """
+        if not self.wants(name):
+            return {}
+        times = self.time({"pxl": ours, **peers}, check)
+        return self.ratios(name, times.pop("pxl"), times, nbytes=nbytes, needed=needed)
+
+    def ratios(self, name, ours, peers, *, nbytes=None, needed=None):
+        """Records times that were taken in some other way."""
+
+        def show(seconds):
+            if nbytes and nbytes >= 1 << 20:
+                return f"{nbytes / seconds / 1e9:.3g} GB/s"
+            return f"{seconds * 1e3:.4g} ms" if seconds > 1e-3 else f"{seconds * 1e6:.0f} us"
+
+        for peer, seconds in peers.items():
+            detail = f"{show(ours)} against {show(seconds)}"
+            self.figure(f"{name} / {peer}", seconds / ours, "x", detail, (needed or {}).get(peer))
+        return {peer: seconds / ours for peer, seconds in peers.items()}
+
+    def figure(self, name, value, unit, detail="", needed=None, at_most=False):
+        self.rows.append(Row(self.suite, name, float(value), unit, detail, needed, at_most))
+        print(self.rows[-1], flush=True)
+
+    def geometric_mean(self, name, ratios, needed=None):
+        if ratios:
+            detail = f"{len(ratios)} cases, from {min(ratios):.2f} to {max(ratios):.2f}"
+            self.figure(name, statistics.geometric_mean(ratios), "x", detail, needed)

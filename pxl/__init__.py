@@ -1,0 +1,112 @@
+"""pxl runs a compiled function once per row of your arrays, on any OpenCL device."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from pxl.errors import BuildError, Cancelled, DeviceError, Error, KernelErrors, TaskError
+from pxl.functions.chain import chain
+from pxl.functions.function import ArraySpec, Function
+from pxl.functions.library import Library
+from pxl.functions.module import Module
+from pxl.functions.ragged import Ragged, ragged
+from pxl.functions.signature import Parameter, Role, Signature
+from pxl.planning.arguments import local
+from pxl.planning.ledger import Messages, Progress, Status
+from pxl.planning.tuning import Tuning
+from pxl.progress import progress_bar
+
+if TYPE_CHECKING:
+    from pxl import aio as aio
+    from pxl import dask as dask
+    from pxl import fft as fft
+    from pxl import sync as sync
+    from pxl.comprehensions import define
+    from pxl.opencl.choice import DeviceInfo, devices
+    from pxl.opencl.clusters import Cluster
+    from pxl.profiling.events import Event
+    from pxl.profiling.profile import Profile
+    from pxl.profiling.stats import Stats
+    from pxl.runtime.device_array import DeviceArray
+    from pxl.runtime.map import Map, Results
+    from pxl.runtime.run import Run
+    from pxl.runtime.runtime import Runtime, open_runtime
+    from pxl.runtime.settings import Locality
+    from pxl.runtime.stream import Stream
+    from pxl.runtime.tuning import TuneResult
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Loads pyopencl, trio and the extras only for programs that use them."""
+        if name in _SUBMODULES:
+            return importlib.import_module(f"pxl.{name}")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'pxl' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"pxl.{_LAZY[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_SUBMODULES})
+
+
+_SUBMODULES = ("aio", "dask", "fft", "sync")
+_LAZY = {
+    "Cluster": "opencl.clusters",
+    "DeviceArray": "runtime.device_array",
+    "DeviceInfo": "opencl.choice",
+    "Event": "profiling.events",
+    "Locality": "runtime.settings",
+    "Map": "runtime.map",
+    "Profile": "profiling.profile",
+    "Results": "runtime.map",
+    "Run": "runtime.run",
+    "Runtime": "runtime.runtime",
+    "Stats": "profiling.stats",
+    "Stream": "runtime.stream",
+    "TuneResult": "runtime.tuning",
+    "define": "comprehensions",
+    "devices": "opencl.choice",
+    "open_runtime": "runtime.runtime",
+}
+
+__all__ = [
+    "ArraySpec",
+    "BuildError",
+    "Cancelled",
+    "Cluster",
+    "DeviceArray",
+    "DeviceError",
+    "DeviceInfo",
+    "Error",
+    "Event",
+    "Function",
+    "KernelErrors",
+    "Library",
+    "Locality",
+    "Map",
+    "Messages",
+    "Module",
+    "Parameter",
+    "Profile",
+    "Progress",
+    "Ragged",
+    "Results",
+    "Role",
+    "Run",
+    "Runtime",
+    "Signature",
+    "Stats",
+    "Status",
+    "Stream",
+    "TaskError",
+    "TuneResult",
+    "Tuning",
+    "chain",
+    "define",
+    "devices",
+    "local",
+    "open_runtime",
+    "progress_bar",
+    "ragged",
+]

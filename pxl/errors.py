@@ -1,0 +1,57 @@
+"""The exceptions, split by whose fault they are.
+
+A wrong argument is a plain `TypeError` or `ValueError`; everything else is an `Error`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+
+@attrs.frozen(eq=False)
+class KernelErrors:
+    """The tasks that failed, in order, and the code that each gave to `pxl_fail`."""
+
+    tasks: NDArray[np.int64] = attrs.Factory(lambda: np.empty(0, np.int64))
+    codes: NDArray[np.int32] = attrs.Factory(lambda: np.empty(0, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+
+class Error(Exception):
+    """The base of pxl's own exceptions."""
+
+
+class BuildError(Error):
+    """Source code or a saved module cannot be used. The message gives the place."""
+
+
+class DeviceError(Error):
+    """There is no usable driver, or the driver failed."""
+
+
+class TaskError(Error):
+    """Some tasks failed. Their rows in `outputs` are unspecified; other finished rows are good."""
+
+    def __init__(
+        self, message: str, kernel_errors: KernelErrors | None = None, outputs: Any = None
+    ) -> None:
+        super().__init__(message)
+        self.kernel_errors = kernel_errors or KernelErrors()
+        self.outputs = outputs
+
+
+class Cancelled(Error):
+    """The run was cancelled. `outputs` holds the rows and sums of the tasks in `done_ranges`."""
+
+    def __init__(
+        self, message: str, done_ranges: list[range] | None = None, outputs: Any = None
+    ) -> None:
+        super().__init__(message)
+        self.done_ranges = done_ranges or []
+        self.outputs = outputs

@@ -1,0 +1,34 @@
+"""Files that pxl writes: never half-written under their final name, and caches private to the user."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a temporary name to write to, which becomes `path` if the block ends without error."""
+    partial = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder of pxl's cache. Raises `OSError` if it cannot be made, or others could write to it."""
+    root = Path(os.environ.get("PXL_CACHE_DIR") or platformdirs.user_cache_path("pxl"))
+    folder = root / name
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.stat()
+    if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        raise PermissionError(f"{folder} holds native code, but is not private to this user")
+    return folder

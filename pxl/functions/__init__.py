@@ -1,0 +1,1 @@
+"""What to run: modules, signatures, shape inference, and lowering to OpenCL C."""

@@ -1,0 +1,169 @@
+"""The saved-module format: a zip of `module.json`, constants as `.npy`, and drivers' binaries.
+
+Nothing in it is a pickle. A reader must keep opening every version that was ever released.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pxl.errors import BuildError
+from pxl.files import replacing
+from pxl.functions.definition import Code, Definition
+from pxl.functions.elements import Element, check_identifier, device_dtype
+from pxl.functions.extents import Extent
+from pxl.functions.includes import check_size
+from pxl.functions.signature import Parameter, Role, Signature
+from pxl.functions.stages import Recipe, Stage
+
+VERSION = 1
+MAX_UNPACKED = 1 << 30
+
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
+
+
+def save(path: Path, recipes: Sequence[Recipe]) -> None:
+    codes = list(dict.fromkeys(stage.definition.code for r in recipes for stage in r.stages))
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as file:
+        for number, code in enumerate(codes):
+            for key, binary in list(code.binaries.items()):
+                file.writestr(f"binaries/{number}/{key}", binary() if callable(binary) else binary)
+        for number, recipe in enumerate(recipes):
+            for position, value in enumerate(recipe.constants.values()):
+                with file.open(f"constants/{number}/{position}.npy", "w") as member:
+                    np.save(member, value, allow_pickle=False)
+        manifest = {
+            "version": VERSION,
+            "codes": [_describe_code(code) for code in codes],
+            "functions": [_describe_recipe(recipe, codes) for recipe in recipes],
+        }
+        file.writestr("module.json", json.dumps(manifest, indent=1))
+
+
+def load(path: Path) -> list[Recipe]:
+    data = path.read_bytes()
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as file:
+            if sum(member.file_size for member in file.infolist()) > MAX_UNPACKED:
+                raise BuildError(f"{path} would unpack to more than {MAX_UNPACKED >> 20} MiB")
+            manifest = json.loads(file.read("module.json"))
+            if manifest["version"] > VERSION:
+                raise BuildError(
+                    f"{path} has format {manifest['version']}, and this pxl reads up to {VERSION}: upgrade pxl"
+                )
+            codes = [_code(file, number, facts) for number, facts in enumerate(manifest["codes"])]
+            return [
+                _recipe(file, number, facts, codes)
+                for number, facts in enumerate(manifest["functions"])
+            ]
+    except (*_DAMAGE, AttributeError, OSError, MemoryError, OverflowError) as error:
+        raise BuildError(
+            f"{path} is not a saved module, or is truncated or damaged ({error})"
+        ) from None
+
+
+def _describe_code(code: Code) -> dict[str, Any]:
+    types = {name: _describe_dtype(element.dtype) for name, element in code.types.items()}
+    return {"text": code.text, "types": types, "options": code.options, "checked": code.checked}
+
+
+def _describe_dtype(dtype: np.dtype[Any]) -> Any:
+    return (
+        [[n, _describe_dtype(dtype[n].base), dtype[n].shape] for n in dtype.names]
+        if dtype.names
+        else dtype.str
+    )
+
+
+def _dtype(facts: Any) -> np.dtype[Any]:
+    return np.dtype(
+        facts if isinstance(facts, str) else [(n, _dtype(d), tuple(s)) for n, d, s in facts]
+    )
+
+
+def _code(file: zipfile.ZipFile, number: int, facts: dict[str, Any]) -> Code:
+    check_size(len(facts["text"]), "module.json")
+    for name in facts["types"]:
+        check_identifier(name, "a type")
+    types = {name: Element(name, device_dtype(_dtype(d))) for name, d in facts["types"].items()}
+    code = Code(facts["text"], types, tuple(map(str, facts["options"])), bool(facts["checked"]))
+    prefix = f"binaries/{number}/"
+    code.binaries.update(
+        {n.removeprefix(prefix): file.read(n) for n in file.namelist() if n.startswith(prefix)}
+    )
+    _ = code.bodies
+    return code
+
+
+def _describe_recipe(recipe: Recipe, codes: list[Code]) -> dict[str, Any]:
+    stages = [
+        {
+            "code": codes.index(d.code),
+            "name": d.name,
+            "task_shape": None
+            if d.task_shape is None
+            else [extent.text for extent in d.task_shape],
+            "requirements": [[condition.text, message] for condition, message in d.requirements],
+            "names": dict(stage.names),
+            "lift": stage.lift,
+        }
+        for stage in recipe.stages
+        for d in [stage.definition]
+    ]
+    signature = recipe.signature
+    return {
+        "name": signature.name,
+        "kind": signature.kind,
+        "parameters": [
+            [p.name, p.role, [extent.text for extent in p.extents]] for p in signature.parameters
+        ],
+        "stages": stages,
+        # A Python number or list rounds to a float parameter, and an array does not.
+        "constants": [
+            [name, isinstance(v, np.ndarray | np.generic)] for name, v in recipe.constants.items()
+        ],
+    }
+
+
+def _recipe(file: zipfile.ZipFile, number: int, facts: dict[str, Any], codes: list[Code]) -> Recipe:
+    stages = []
+    for stage in facts["stages"]:
+        shape = (
+            None if stage["task_shape"] is None else tuple(map(Extent.parse, stage["task_shape"]))
+        )
+        needs = tuple(
+            (Extent.parse(condition), message) for condition, message in stage["requirements"]
+        )
+        definition = Definition(codes[stage["code"]], stage["name"], shape, needs)
+        stages.append(Stage(definition, stage["names"], int(stage["lift"])))
+    used: dict[str, Parameter] = {name: p for stage in stages for name, p in stage.parameters}
+    parameters = tuple(
+        attrs.evolve(
+            used[name], name=name, role=Role(role), extents=tuple(map(Extent.parse, extents))
+        )
+        for name, role, extents in facts["parameters"]
+    )
+    constants = {}
+    for position, (name, typed) in enumerate(facts["constants"]):
+        value = np.load(
+            io.BytesIO(file.read(f"constants/{number}/{position}.npy")), allow_pickle=False
+        )
+        constants[name] = value[()] if typed else value.tolist()
+    return Recipe(Signature(facts["name"], parameters, facts["kind"]), tuple(stages), constants)

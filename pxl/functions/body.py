@@ -1,0 +1,292 @@
+"""Reads a task's body: where it uses pxl's forms and its arrays, and whether that is allowed."""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from pxl.errors import BuildError
+from pxl.functions.extents import Extent, is_compiled
+from pxl.functions.headers import Header, Outline
+from pxl.functions.signature import Parameter, Role
+from pxl.functions.statements import statement_end
+from pxl.functions.tokens import Token, split_commas
+
+COMBINATIONS = {"pxl_sum": 1, "pxl_min": 1, "pxl_max": 1, "pxl_argmin": 2, "pxl_argmax": 2}
+_TEAM_FORMS = {*COMBINATIONS, "pxl_each", "pxl_once", "pxl_scratch"}
+_ARITIES = {**COMBINATIONS, "pxl_each": 2, "pxl_add": 2, "pxl_emit": 2, "pxl_fail": 1}
+FORMS = {*_TEAM_FORMS, *_ARITIES, "pxl_task"}
+_ASSIGNMENTS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
+_NOT_CALLS = {"if", "while", "for", "switch", "return", "sizeof"}
+_PUT_IN_BLOCK = "so the answer would depend on the team's size: put it in pxl_once or pxl_each"
+
+
+@attrs.frozen
+class Form:
+    """One use of a `pxl_*` form. All positions are token indices."""
+
+    name: str
+    span: range
+    arguments: list[range]
+    statement: range | None = None
+    """What `pxl_each` or `pxl_once` runs, which makes the form a block."""
+
+
+@attrs.frozen
+class Use:
+    """One element of an array, as in `x[i][j]` or `*y`."""
+
+    array: Parameter
+    span: range
+    subscripts: list[range]
+    assigned: bool
+
+
+class Body:
+    """The facts about a task's body that lowering needs. Raises `BuildError` for misuse."""
+
+    def __init__(self, outline: Outline, header: Header) -> None:
+        self._outline = outline
+        self._source = source = outline.source
+        self._team = header.signature.kind == "team task"
+        self._parameters = {p.name: p for p in header.signature.parameters}
+        self._aliases: set[str] = set()  # pointers into arrays that the team writes
+        self._block: Form | None = None
+        self._target = range(0)  # the first argument of the latest pxl_add or pxl_emit
+        self._calls: list[tuple[int, int]] = []  # the open brackets, and the commas seen in each
+        self.span = header.body
+        self.forms: dict[int, Form] = {}
+        self.uses: dict[int, Use] = {}
+        self.scratch: list[Parameter] = []
+        self.widths: list[Extent | None] = []
+        """How many iterations each `pxl_each` has, where that follows from the extents."""
+        self.escaped: set[str] = set()
+        """Arrays that are reached in ways other than `uses`: through pointers or macros."""
+        self.shared: set[str] = set()
+        """Written arrays of which one member may touch another's elements."""
+        self.read_between_blocks = False
+        self.adds_to_rows = False
+
+        words = {source.text_at(index) for index in self.span}
+        hidden = source.names_behind(words)
+        if forms := sorted(hidden & FORMS):
+            raise self._token(header.start).error(f"{forms[0]} must be in the body, not in a macro")
+        text = source.text[self._token(self.span[0]).offset : self._token(self.span[-1]).offset]
+        if re.search(r"^\s*#\s*if", text, re.MULTILINE):  # the driver may take another branch
+            hidden |= set(re.findall(r"\w+", text))
+        self.names = words | hidden
+        for index in self.span:
+            self._visit(index)
+        self.escaped |= hidden & self._parameters.keys()
+        self.shared |= {name for name in self.escaped if self._is_written(name)}
+        self.read_between_blocks |= bool(self.shared & self.escaped)
+
+    def _token(self, index: int) -> Token:
+        return self._source.tokens[index]
+
+    def _is_written(self, name: str) -> bool:
+        return self._parameters[name].role in (Role.OUT, Role.INOUT, Role.LOCAL)
+
+    def _visit(self, index: int) -> None:
+        text = self._source.text_at(index)
+        if self._block and index not in self._block.span:
+            self._block = None
+        if text in ("(", "[", "{"):
+            self._calls.append((index, 0))
+        elif text in (")", "]", "}"):
+            self._calls.pop()
+        elif text == ",":
+            self._calls[-1] = (self._calls[-1][0], self._calls[-1][1] + 1)
+        elif self._source.text_at(index - 1) in (".", "->"):
+            pass
+        elif text in FORMS and text != "pxl_task":
+            self._form(index)
+        elif text in self._parameters or text in self._aliases:
+            self._mention(index)
+
+    def _form(self, index: int) -> None:
+        source, token = self._source, self._token(index)
+        name, arguments, end = token.text, [], index + 1
+        if name in _TEAM_FORMS and not self._team:
+            raise token.error(f"{name} needs a team: write 'team task'")
+        if name in _TEAM_FORMS and self._block:
+            raise token.error(
+                f"{name} cannot be inside {self._block.name}: move it after the block, or use a plain loop"
+            )
+        if name in ("pxl_add", "pxl_emit") and self._team and not self._block:
+            raise token.error(f"every member would run this {name}, {_PUT_IN_BLOCK}")
+        if name != "pxl_once":
+            if source.text_at(end) == "(":
+                arguments, end = (
+                    split_commas(source.tokens, source.closing, end),
+                    source.closing[end] + 1,
+                )
+            needed = _ARITIES.get(name, max(len(arguments), 3))
+            if len(arguments) != needed or not all(arguments):
+                raise token.error(f"{name} takes {needed} argument{'s' * (needed > 1)}")
+        form = Form(name, range(index, end), arguments)
+        if name in ("pxl_each", "pxl_once"):
+            form = self._open_block(form)
+        elif name == "pxl_scratch":
+            self._declare_scratch(form)
+        elif name in ("pxl_add", "pxl_emit"):
+            self._target = arguments[0]
+            target = self.target(form)
+            if (name == "pxl_emit") != (target is not None and target.role is Role.MESSAGE):
+                raise token.error(
+                    "a message goes with pxl_emit(name, value), and nothing else does"
+                )
+            if name == "pxl_add" and not (target and target.role is Role.SUM):
+                self.adds_to_rows = True
+                if self._team and target and (target.element.size < 4 or target.element.lanes > 1):
+                    raise token.error(
+                        f"a team can only add to scalars of 32 or 64 bits, not '{target}'"
+                    )
+        self.forms[index] = form
+
+    def target(self, form: Form) -> Parameter | None:
+        """The parameter that a `pxl_add` or `pxl_emit` names, unless it goes through a pointer."""
+        names = (t.text for t in map(self._token, form.arguments[0]) if t.kind == "name")
+        return self._parameters.get(next(names, ""))
+
+    def _open_block(self, form: Form) -> Form:
+        source = self._source
+        statement = range(form.span.stop, statement_end(source, form.span.stop, self.span[-1]))
+        if form.arguments:
+            variable = self._token(form.arguments[0].start)
+            if len(form.arguments[0]) > 1 or variable.kind != "name":
+                raise variable.error("pxl_each declares its index: write pxl_each(i, n)")
+            try:
+                self.widths.append(self._outline.extent(form.arguments[1], variable))
+            except BuildError:
+                self.widths.append(None)
+        loop_end = 0
+        for index in statement:
+            text = source.text_at(index)
+            if text in ("for", "while", "do", "switch") and index >= loop_end:
+                loop_end = statement_end(source, index, statement.stop)
+            leaves = text in ("return", "goto") or (text == "break" and index >= loop_end)
+            if leaves or {"return", "goto"} & source.names_behind([text]):
+                raise self._token(index).error(
+                    f"'{text}' would take only one member out of {form.name}: use 'continue', "
+                    "or set a flag and combine it with pxl_max after the block"
+                )
+            if (
+                form.arguments
+                and text == variable.text
+                and self._is_assigned(range(index, index + 1))
+            ):
+                raise self._token(index).error(
+                    f"'{text}' belongs to pxl_each, and cannot be changed or declared again"
+                )
+        self._block = Form(
+            form.name, range(form.span.start, statement.stop), form.arguments, statement
+        )
+        return self._block
+
+    def _declare_scratch(self, form: Form) -> None:
+        kind, name, *sizes = form.arguments
+        place = self._token(name.start)
+        if len(self._calls) > 1 or self.widths:
+            raise place.error("pxl_scratch belongs at the top of the body")
+        if len(name) > 1 or place.kind != "name" or place.text in self._parameters:
+            raise place.error("pxl_scratch needs a new name, as in pxl_scratch(float, tile, N)")
+        element = self._outline.element([self._token(index) for index in kind], place)
+        extents = tuple(self._outline.extent(size, place) for size in sizes)
+        if not all(is_compiled(n) for extent in extents for n in extent.names):
+            raise place.error(
+                f"the size of '{place.text}' must be compiled in: use upper-case extents"
+            )
+        self.scratch.append(Parameter(place.text, Role.LOCAL, element, extents))
+        self._parameters[place.text] = self.scratch[-1]
+        self._target = name
+
+    def _mention(self, index: int) -> None:
+        source, token = self._source, self._token(index)
+        array = self._parameters.get(token.text)
+        if array and array.role is Role.LOCAL and not self._block and index in self._target:
+            return  # its declaration
+        if array and array.role in (Role.SUM, Role.MESSAGE) and index not in self._target:
+            form = "pxl_add" if array.role is Role.SUM else "pxl_emit"
+            raise token.error(f"the {array.role} '{array.name}' can only be given to {form}")
+        if array and not array.extents and array.role not in (Role.OUT, Role.INOUT):
+            return  # a value
+        start, end, subscripts = index, index + 1, []
+        rank = len(array.extents) if array else 1
+        while source.text_at(end) == "[" and len(subscripts) < max(rank, 1):
+            subscripts.append(range(end + 1, source.closing[end]))
+            end = source.closing[end] + 1
+        starred = not subscripts and source.text_at(index - 1) == "*"
+        arrow = not subscripts and source.text_at(end) == "->"
+        span = range(start - starred, end)
+        complete = len(subscripts) == max(rank, 1) or (rank == 0 and (starred or arrow))
+        before = span.start - 1
+        while source.text_at(before) == "(":
+            before -= 1
+        is_pointer = not complete or (source.text_at(before) == "&" and index not in self._target)
+        declared = array is None and starred and self._token(index - 2).kind == "name"
+        assigned = (
+            (bool(subscripts) or starred or arrow) and not declared and self._is_assigned(span)
+        )
+        if array and complete and not arrow and all(subscripts):
+            self.uses[span.start] = Use(array, span, subscripts, assigned)
+        if array and (is_pointer or arrow):
+            self.escaped.add(array.name)
+        if array and not self._is_written(array.name):
+            return
+        if self._team and not self._block:
+            if assigned or (is_pointer and not declared and self._lends_for_writing(index, span)):
+                raise token.error(f"every member would write '{token.text}' here, {_PUT_IN_BLOCK}")
+            self.read_between_blocks = True
+        # pxl_each always deals index i to the same member, so `y[i]` is nobody else's business.
+        own = self._block and self._block.arguments and subscripts and len(subscripts) == 1
+        if array and not (
+            own
+            and self._block
+            and self._text(subscripts[0]) == self._text(self._block.arguments[0])
+        ):
+            self.shared.add(array.name)
+
+    def _text(self, span: range) -> list[str]:
+        return [self._source.text_at(index) for index in span[:2]]
+
+    def _is_assigned(self, span: range) -> bool:
+        source, start, end = self._source, span.start, span.stop
+        if source.text_at(start - 1) in (".", "->"):
+            return False
+        while True:
+            if source.text_at(end) in (".", "->"):
+                end += 2
+            elif source.text_at(end) == "[":
+                end = source.closing[end] + 1
+            elif source.closing.get(start - 1) == end and source.text_at(end) == ")":
+                if self._token(start - 2).kind == "name" and source.text_at(start - 2) != "else":
+                    return False  # the brackets of a call or a condition
+                start, end = start - 1, end + 1
+            else:
+                return source.text_at(end) in _ASSIGNMENTS or source.text_at(start - 1) in (
+                    "++",
+                    "--",
+                )
+
+    def _lends_for_writing(self, index: int, span: range) -> bool:
+        """Follows a pointer into a written array: to a variable, a function or a `*(...) =`."""
+        source = self._source
+        for opening, position in reversed(self._calls):
+            if source.text_at(opening) != "(":
+                break
+            callee = self._token(opening - 1)
+            whole = range(opening - 1, source.closing[opening] + 1)
+            if callee.text == "*" and self._is_assigned(whole):
+                return True
+            if callee.kind == "name" and callee.text not in _NOT_CALLS:
+                constant = self._outline.helpers.get(callee.text, [])[position : position + 1]
+                return not (any(constant) or callee.text.startswith(("vload", "prefetch")))
+        for before in range(span.start, max(span.start - 32, self.span.start), -1):
+            if source.text_at(before) in (";", "{", "}"):
+                break
+            if source.text_at(before) == "=" and self._token(before - 1).kind == "name":
+                self._aliases.add(source.text_at(before - 1))
+                break
+        return False

@@ -1,0 +1,94 @@
+"""One task or kernel, with the module text that it needs."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from pxl.functions.body import FORMS, Body
+from pxl.functions.elements import Element
+from pxl.functions.extents import Extent
+from pxl.functions.headers import Outline
+from pxl.functions.signature import Role, Signature
+from pxl.functions.source import Source
+
+
+@attrs.frozen(eq=False)
+class Code:
+    """A module's text, headers and defines included, and all else that decides how it builds."""
+
+    text: str
+    types: Mapping[str, Element]
+    options: tuple[str, ...]
+    checked: bool
+    binaries: dict[str, bytes | Callable[[], bytes]] = attrs.field(factory=dict)
+    """Programs built so far, by the key that covers their source and driver, or ways to get them."""
+
+    @functools.cached_property
+    def digest(self) -> str:
+        facts = repr((self.text, sorted(self.types.items()), self.options, self.checked))
+        return hashlib.sha256(facts.encode()).hexdigest()
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return Outline(Source(self.text), self.types)
+
+    @functools.cached_property
+    def bodies(self) -> dict[str, Body]:
+        """The body of each task. Raises `BuildError` if one misuses a form."""
+        outline = self.outline
+        tasks = {name: h for name, h in outline.headers.items() if h.signature.kind != "kernel"}
+        inside = {index for header in tasks.values() for index in header.body}
+        for index, token in enumerate(outline.source.tokens):
+            if token.text in FORMS and index not in inside:
+                raise token.error(f"{token.text} belongs in a task's body")
+        return {name: Body(outline, header) for name, header in tasks.items()}
+
+    @functools.cached_property
+    def mentions(self) -> collections.Counter[str]:
+        """How often each word occurs, which tells whether anything calls a kernel."""
+        source = self.outline.source
+        words = [token.text for token in source.tokens]
+        return collections.Counter([*words, *source.names_behind(set(words))])
+
+    def __reduce__(self) -> tuple[type[Code], tuple[object, ...]]:
+        return Code, (self.text, dict(self.types), self.options, self.checked)
+
+
+@attrs.frozen
+class Definition:
+    """What one launch runs. Generators can add facts that a header has no syntax for."""
+
+    code: Code
+    name: str
+    task_shape: tuple[Extent, ...] | None = None
+    """The tasks' shape as extents. Split inputs must then have just that many rows."""
+    requirements: tuple[tuple[Extent, str], ...] = ()
+    """Conditions on the extents, each with the message for a call that breaks it."""
+
+    @property
+    def signature(self) -> Signature:
+        return self.code.outline.headers[self.name].signature
+
+    @property
+    def body(self) -> Body | None:
+        """None for a plain kernel, whose body pxl leaves alone."""
+        return self.code.bodies.get(self.name)
+
+    @functools.cached_property
+    def can_fail(self) -> bool:
+        return self.body is not None and (self.code.checked or "pxl_fail" in self.body.names)
+
+    @functools.cached_property
+    def extent_names(self) -> tuple[str, ...]:
+        """Every named size that a call must settle."""
+        arrays = [*self.signature.parameters, *(self.body.scratch if self.body else ())]
+        extents = [e for p in arrays for e in p.extents] + [e for e, _ in self.requirements]
+        return tuple(sorted({n for e in (*extents, *(self.task_shape or ())) for n in e.names}))
+
+    def has(self, role: Role) -> bool:
+        return bool(self.signature.having(role))

@@ -1,0 +1,147 @@
+"""Functions: what a Map runs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from pxl.functions.lowering import Kernel, lower
+from pxl.functions.shapes import Shape, Shapes, infer_shapes
+from pxl.functions.signature import Role, Signature
+from pxl.functions.stages import Recipe
+from pxl.functions.teams import Target
+from pxl.functions.variants import stage_variants
+from pxl.functions.windows import element_strides, find_windows
+from pxl.functions.wrapper import Argument
+
+
+class ArraySpec(NamedTuple):
+    """An array's shape and dtype, without its data."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Function:
+    """Something to run: a task, a plain kernel, a chain, or generated code. It needs no device."""
+
+    recipe: Recipe
+
+    @property
+    def name(self) -> str:
+        """The name in the source."""
+        return self.recipe.signature.name
+
+    @property
+    def signature(self) -> Signature:
+        """The parameters, in order."""
+        return self.recipe.signature
+
+    def infer(self, /, *args: Any, **kwargs: Any) -> dict[str, ArraySpec]:
+        """The shape and dtype of each output, by name, without compiling.
+
+        Takes a call's arguments, and `extents=`. Anything with a `shape` stands for an array, and
+        scalars can be left out.
+        """
+        shapes, _ = self._shapes(args, kwargs)
+        return {p.name: ArraySpec(shapes.of(p), p.element.dtype) for p in self.signature.outputs}
+
+    def source(self, /, *args: Any, target: Target | None = None, **kwargs: Any) -> str:
+        """The OpenCL C for a call with these arguments, on a cluster's `target` or a plain GPU."""
+        return "\n".join(kernel.source for kernel in self._lower(args, kwargs, target))
+
+    def arguments(
+        self, /, *args: Any, target: Target | None = None, **kwargs: Any
+    ) -> list[Argument]:
+        """The real arguments of the kernels in `source(...)`, in order."""
+        return [a for kernel in self._lower(args, kwargs, target) for a in kernel.arguments]
+
+    def bind(self, /, **values: Any) -> Function:
+        """A function with these `whole` and scalar parameters fixed. Arrays are copied."""
+        fixed = {p.name for p in self.signature.having(Role.WHOLE, Role.SCALAR)}
+        if wrong := sorted(set(values) - fixed):
+            raise TypeError(f"'{wrong[0]}' is not a whole or scalar parameter of {self.signature}")
+        kept = tuple(p for p in self.signature.parameters if p.name not in values)
+        copies = {n: v.copy() if isinstance(v, np.ndarray) else v for n, v in values.items()}
+        signature = attrs.evolve(self.signature, parameters=kept)
+        return Function(Recipe(signature, self.recipe.stages, {**self.recipe.constants, **copies}))
+
+    def __repr__(self) -> str:
+        return f"<pxl.Function {self.signature}>"
+
+    def _shapes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
+        extents, tasks = kwargs.pop("extents", None), as_shape(kwargs.pop("tasks", None), "tasks")
+        values = {**name_arguments(self.signature, args, kwargs), **self.recipe.constants}
+        arrays = {}
+        for name, parameter in self.recipe.parameters.items():
+            if name in values and parameter.role not in (Role.SCALAR, Role.LOCAL):
+                arrays[name] = values[name]
+            elif parameter.role in (Role.IN, Role.INOUT, Role.WHOLE) and not parameter.any_shape:
+                raise TypeError(f"'{name}' is missing from this call of {self.signature}")
+        shapes = {name: tuple(np.shape(array)) for name, array in arrays.items()}
+        if self.signature.kind == "kernel":
+            tasks = ()
+        return infer_shapes(self.recipe, shapes, extents or {}, tasks), arrays
+
+    def _lower(
+        self, args: Sequence[Any], kwargs: dict[str, Any], target: Target | None
+    ) -> list[Kernel]:
+        shapes, arrays = self._shapes(args, kwargs)
+        strides = {
+            name: found
+            for name, array in arrays.items()
+            if isinstance(array, np.ndarray)
+            and (found := element_strides(self.recipe.parameters[name], shapes, array)) is not None
+        }
+        windows = find_windows(self.recipe, shapes, strides, set(), 2**62)
+        variants = stage_variants(self.recipe, shapes, windows)
+        pairs = zip(self.recipe.stages, variants, strict=True)
+        return [
+            lower(stage.definition, variant, target or Target()) for stage, (variant, _) in pairs
+        ]
+
+
+def name_arguments(
+    signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """A call's values by parameter, `out=` included. Missing ones are left out."""
+    names = signature.input_names
+    if len(args) > len(names):
+        raise TypeError(
+            f"{signature} takes {len(names)} arguments, not {len(args)}; outputs go in out="
+        )
+    values = dict(zip(names, args, strict=False))
+    for name, value in kwargs.items():
+        if name in values:
+            raise TypeError(f"'{name}' is given twice")
+        if name in names:
+            values[name] = value
+        elif name != "out":
+            raise TypeError(f"'{name}' is not an input of {signature}")
+        elif value is not None:
+            given = value if isinstance(value, tuple) else (value,)
+            if len(given) != len(signature.outputs):
+                raise TypeError(
+                    f"out= has {len(given)} arrays, for the {len(signature.outputs)} outputs of {signature}"
+                )
+            for parameter, array in zip(signature.outputs, given, strict=True):
+                if array is not None:
+                    values[parameter.name] = array
+    return values
+
+
+def as_shape(value: int | Sequence[int] | None, name: str) -> Shape | None:
+    if value is None:
+        return None
+    try:
+        shape = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
+    except TypeError:
+        raise TypeError(f"{name} must be an int or a shape, not {value!r}") from None
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{name} cannot be negative, but is {value!r}")
+    return shape

@@ -1,0 +1,211 @@
+"""Finds the tasks and kernels in a source, and reads their headers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from pxl.errors import BuildError
+from pxl.functions.elements import Element, builtin
+from pxl.functions.extents import Extent, is_compiled
+from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role, Signature
+from pxl.functions.source import Source
+from pxl.functions.tokens import Token, split_commas
+
+MAX_PARAMETERS = 256
+MAX_AXES = 16
+
+_ROLES = {str(role): role for role in (*SPLIT, Role.WHOLE, Role.SUM, Role.MESSAGE)}
+_QUALIFIERS = {"const", "restrict", "volatile", "global", "constant", "local", "private", "struct"}
+_CALL_OPTIONS = {"out", "tasks", "first_task", "local_size"}
+
+
+@attrs.frozen
+class Header:
+    """A definition's signature, and the token indices of its first word and of its body."""
+
+    signature: Signature
+    start: int
+    body: range
+
+
+class Outline:
+    """What a source defines at its top level."""
+
+    def __init__(self, source: Source, types: Mapping[str, Element]) -> None:
+        self.source = source
+        self.headers: dict[str, Header] = {}
+        self.unusable: dict[str, BuildError] = {}
+        """Plain kernels that pxl cannot call, which need not spoil the rest of the module."""
+        self.helpers: dict[str, list[bool]] = {}
+        """For each ordinary function, which of its parameters are `const`."""
+        self.typedefs: dict[str, Sequence[Token]] = {}
+        self.structs: set[str] = set()
+        self._types = types
+        tokens, start, index = source.tokens, 0, 0
+        while index < len(tokens):
+            end = source.closing.get(index, index) + 1
+            if tokens[index].text == ";":
+                self._declaration(tokens[start:index])
+                start = end
+            elif tokens[index].text == "{" and self._definition(start, range(index, end)):
+                start = end
+            index = end
+        self._declaration(tokens[start:])
+
+    def element(self, words: Sequence[Token], place: Token) -> Element:
+        """The element type that `words` spell, through macros and typedefs."""
+        spelled = " ".join(word.text for word in words if not _qualifies(word, "struct"))
+        for _ in range(32):
+            names = [w.text for w in self.source.expand(words) if not _qualifies(w)]
+            name = _plain_type(names)
+            if found := self._types.get(name) or builtin(name):
+                return attrs.evolve(found, name=spelled)
+            if name not in self.typedefs:
+                break
+            words = self.typedefs[name]
+        raise place.error(
+            f"'{place.text}' has the type '{spelled}', which pxl does not know. Use a scalar or "
+            "vector type, or give a record's dtype in Module(..., types={name: dtype})"
+        )
+
+    def extent(self, indices: range, place: Token) -> Extent:
+        if not (tokens := self.source.expand(self.source.tokens[indices.start : indices.stop])):
+            raise place.error(f"'{place.text}' needs an extent, as in {place.text}[N]")
+        return Extent.parse(tokens)
+
+    def _declaration(self, tokens: Sequence[Token]) -> None:
+        texts = [token.text for token in tokens]
+        if texts[:1] == ["typedef"]:
+            self.typedefs[texts[-1]] = tokens[1:-1]
+        elif texts[:1] == ["struct"]:
+            self.structs.update(texts[1:2])
+        elif (texts[:1] == ["task"] and "(" in texts[:3]) or texts[:2] == ["team", "task"]:
+            raise tokens[0].error(
+                "a task needs a name, parameters in brackets and a body in braces"
+            )
+
+    def _definition(self, start: int, body: range) -> bool:
+        """Takes note of the function whose body this is. False if it is no function's body."""
+        source, index = self.source, start
+        words: list[int] = []  # of the header, less its attributes and what is in brackets
+        while index < body.start:
+            if source.text_at(index) == "__attribute__":
+                index = source.closing.get(index + 1, index)
+            else:
+                words.append(index)
+            index = source.closing.get(index, index) + 1
+        if len(words) < 2 or source.text_at(words[-1]) != "(":
+            return source.text_at(body.start - 1) == ")" or len(words) > 64
+        name = source.tokens[words[-2]]
+        before = [source.text_at(word) for word in words[:-2]]
+        items = split_commas(source.tokens, source.closing, words[-1])
+        items = [item for item in items if [source.text_at(i) for i in item] != ["void"]]
+        if len(items) > MAX_PARAMETERS or not all(items):
+            raise name.error(f"'{name.text}' has an empty parameter, or over {MAX_PARAMETERS}")
+        if before[-1:] == ["task"]:
+            team = before[-2:] == ["team", "task"]
+            signature = self._task(name, items, "team task" if team else "task")
+            self._add(name, Header(signature, words[-4 if team else -3], body))
+        elif before[-2:] == ["task", "void"]:
+            raise name.error(f"a task has no return type: write 'task {name.text}(...)'")
+        elif {"kernel", "__kernel"} & {
+            t.text for t in source.expand([source.tokens[w] for w in words[-8:-2]])
+        }:
+            try:
+                parameters = tuple(self._kernel_parameter(item) for item in items)
+            except BuildError as error:
+                self.unusable[name.text] = error
+            else:
+                self._add(name, Header(Signature(name.text, parameters, "kernel"), start, body))
+        else:
+            self.helpers[name.text] = [any(source.text_at(i) == "const" for i in p) for p in items]
+        return True
+
+    def _add(self, name: Token, header: Header) -> None:
+        if name.kind != "name":
+            raise name.error(f"'{name.text}' cannot name a function")
+        if earlier := self.headers.get(name.text):
+            first = self.source.tokens[earlier.start]
+            raise name.error(f"'{name.text}' is already defined at {first.file}:{first.line}")
+        self.headers[name.text] = header
+
+    def _task(self, name: Token, items: list[range], kind: str) -> Signature:
+        parameters = tuple(self._task_parameter(item) for item in items)
+        taken = {n for p in parameters for extent in p.extents for n in extent.names}
+        for parameter, item in zip(parameters, items, strict=True):
+            place = self.source.tokens[item.start]
+            if parameter.name in taken:
+                raise place.error(
+                    f"'{parameter.name}' names two things in this header. (An extent needs no "
+                    "parameter: the body can use it as it is.)"
+                )
+            if parameter.name in _CALL_OPTIONS or parameter.name.lower().startswith("pxl_"):
+                raise place.error(f"the name '{parameter.name}' is reserved: choose another")
+            taken.add(parameter.name)
+        return Signature(name.text, parameters, kind)
+
+    def _task_parameter(self, item: range) -> Parameter:
+        source = self.source
+        role = _ROLES.get(source.text_at(item.start), Role.SCALAR)
+        axis = next((i for i in item if source.text_at(i) == "["), item.stop)
+        words = source.tokens[item.start + (role is not Role.SCALAR) : axis]
+        if len(words) < 2 or words[-1].kind != "name":
+            raise source.tokens[item.start].error("expected a parameter such as 'in float x[N]'")
+        name, stars = words[-1], sum(word.text == "*" for word in words)
+        extents = []
+        while axis < item.stop:
+            if source.text_at(axis) != "[" or len(extents) == MAX_AXES:
+                raise name.error(f"expected up to {MAX_AXES} extents in [] after '{name.text}'")
+            extents.append(self.extent(range(axis + 1, source.closing[axis]), name))
+            axis = source.closing[axis] + 1
+        if role is Role.SCALAR and (stars or extents):
+            raise name.error(f"the array '{name.text}' needs a role: in, out, inout, whole or sum")
+        element = self.element([word for word in words[:-1] if word.text != "*"], name)
+        parameter = Parameter(name.text, role, element, tuple(extents))
+        if role is Role.MESSAGE and extents:
+            raise name.error(f"the message '{name.text}' must be one value; use a record for more")
+        if stars != (role in WRITTEN and not extents):
+            advice = " or give its extents" if not extents and role is not Role.MESSAGE else ""
+            raise name.error(f"write '{parameter}'{advice}")
+        if role is Role.SUM and (element.dtype.kind not in "iuf" or element.lanes > 1):
+            raise name.error(f"the sum '{name.text}' must have an integer or real scalar type")
+        for extent in extents if role is Role.SUM else extents[1:]:
+            if late := sorted(n for n in extent.names if not is_compiled(n)):
+                raise name.error(
+                    f"'{late[0]}' is lower-case, so it is passed at run time, which only the first "
+                    f"axis of an array other than a sum allows: write '{late[0].upper()}'"
+                )
+        return parameter
+
+    def _kernel_parameter(self, item: range) -> Parameter:
+        tokens = self.source.expand(self.source.tokens[item.start : item.stop])
+        texts = [token.text for token in tokens]
+        end = min(
+            (texts.index(t) for t in ("[", "__attribute__") if t in texts), default=len(texts)
+        )
+        if end < 2:
+            raise self.source.tokens[item.start].error("expected a parameter's type and name")
+        name = tokens[end - 1]
+        star = texts.index("*") if "*" in texts else end - 1
+        element = self.element(tokens[:star], name)
+        if "*" not in texts and "[" not in texts:
+            return Parameter(name.text, Role.SCALAR, element)
+        marks = {text.strip("_") for text in texts[:star]}
+        role = Role.WHOLE if marks & {"const", "constant"} else Role.MUTABLE
+        return Parameter(
+            name.text, Role.LOCAL if "local" in marks else role, element, any_shape=True
+        )
+
+
+def _qualifies(word: Token, but: str = "") -> bool:
+    return word.text.strip("_") in _QUALIFIERS and word.text != but
+
+
+def _plain_type(words: list[str]) -> str:
+    """`unsigned long int` as `ulong`, and so on."""
+    rest = [word for word in words if word not in ("signed", "unsigned")]
+    if len(rest) == 2 and rest[1] == "int":
+        del rest[1]
+    return "u" * ("unsigned" in words) + " ".join(rest or ["int"] * len(words))

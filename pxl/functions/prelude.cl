@@ -1,0 +1,41 @@
+#define PXL_INLINE static inline __attribute__((always_inline))
+#define PXL_OVERLOAD PXL_INLINE __attribute__((overloadable))
+#define PXL_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define PXL_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+/* A task's status is zero until it fails. Then its low half is the code. */
+#define PXL_FAILED(code) ((1L << 32) | (uint)(int)(code))
+
+/* A mailbox's head counts every message, then flags any that did not fit: the count can wrap. */
+#define PXL_POST(type, box, task, value) do {                         \
+    const type pxl_value = (value);                                   \
+    const uint pxl_place = atomic_inc(box##_head);                    \
+    if (pxl_place < (uint)box##_capacity) {                           \
+        box##_tasks[pxl_place] = (task);                              \
+        box##_values[pxl_place] = pxl_value;                          \
+    } else {                                                          \
+        atomic_or(box##_head + 1, 1u);                                \
+    }                                                                 \
+} while (0)
+
+/* What a team's members wrote before this, all of them see after it. */
+#if PXL_TEAM == 1
+#define PXL_SYNC() ((void)0)
+#elif PXL_IN_SUBGROUP && PXL_INTEL
+#define PXL_SYNC() sub_group_barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#elif PXL_IN_SUBGROUP
+#define PXL_SYNC() __asm__ volatile("bar.warp.sync %0;" :: "r"(PXL_LANES) : "memory")
+#else
+#define PXL_SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+
+/* The lanes of this warp that belong to this team. */
+#if PXL_TEAM >= 32
+#define PXL_LANES 0xffffffffu
+#else
+#define PXL_LANES (((1u << PXL_TEAM) - 1) << ((uint)get_local_id(1) * PXL_TEAM & 31))
+#endif

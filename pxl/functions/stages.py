@@ -1,0 +1,76 @@
+"""A function as the runtime sees it: launches, one after another, over named arrays."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pxl.functions.definition import Definition
+from pxl.functions.signature import Parameter, Role, Signature
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """One definition, and which of the function's values each of its parameters stands for."""
+
+    definition: Definition
+    names: Mapping[str, str]
+    lift: int = 0
+    """How many leading axes of the function's rows this stage takes as tasks of its own."""
+
+    @functools.cached_property
+    def parameters(self) -> tuple[tuple[str, Parameter], ...]:
+        return tuple((self.names[p.name], p) for p in self.definition.signature.parameters)
+
+
+@attrs.frozen(eq=False)
+class Recipe:
+    """A signature and its stages.
+
+    A name that the stages use and the signature lacks is a constant, if `constants` has it,
+    and otherwise a temporary: rows that one stage writes and later ones read, on the device.
+    """
+
+    signature: Signature
+    stages: tuple[Stage, ...]
+    constants: Mapping[str, Any] = attrs.field(factory=dict)
+
+    @classmethod
+    def of(cls, definition: Definition) -> Recipe:
+        names = {p.name: p.name for p in definition.signature.parameters}
+        return cls(definition.signature, (Stage(definition, names),))
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The signature's parameters and the constants, by name."""
+        hidden = {n: p for s in self.stages for n, p in s.parameters if n in self.constants}
+        named = {name: attrs.evolve(p, name=name) for name, p in hidden.items()}
+        return {p.name: p for p in self.signature.parameters} | named
+
+    @functools.cached_property
+    def temporaries(self) -> dict[str, Parameter]:
+        written = (pair for s in self.stages for pair in s.parameters if pair[1].role is Role.OUT)
+        return {name: p for name, p in written if name not in self.parameters}
+
+    @functools.cached_property
+    def can_fail(self) -> bool:
+        return any(stage.definition.can_fail for stage in self.stages)
+
+    @functools.cached_property
+    def channels(self) -> tuple[Parameter, ...]:
+        return self.signature.having(Role.MESSAGE)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Equal for recipes that run the same code, in any process."""
+        facts = [
+            (s.definition.code.digest, s.definition.name, sorted(s.names.items()), s.lift)
+            for s in self.stages
+        ]
+        shapes = sorted((name, np.shape(value)) for name, value in self.constants.items())
+        return hashlib.sha256(repr((facts, shapes)).encode()).hexdigest()

@@ -1,0 +1,150 @@
+"""Fits a task to a device: the team's size, the work-group's, and where sums and scratch live."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import attrs
+import numpy as np
+
+from pxl.functions.body import Body
+from pxl.functions.definition import Definition
+from pxl.functions.elements import Element, builtin
+from pxl.functions.shapes import size_of
+from pxl.functions.signature import Parameter, Role
+from pxl.functions.variants import Form, Variant
+
+_BOARD_BYTES = 8  # of local memory for each member, to combine values through
+
+
+@attrs.frozen
+class Target:
+    """What lowering needs to know about a device. The defaults describe a plain GPU."""
+
+    cpu: bool = False
+    compute_units: int = 64
+    max_group: int = 256
+    local_bytes: int = 32 << 10
+    fp64: bool = True
+    simd: int = 32
+    """How many work-items run in step."""
+    subgroups: Literal["intel", "nvidia"] | None = None
+    """Whose instructions let those work-items exchange values without a work-group barrier."""
+
+
+@attrs.frozen
+class Total:
+    """A `sum` on the device: `copies` partial totals of `size` elements each, in a wide type."""
+
+    element: Element
+    size: int
+    place: Literal["private", "local", "own", "global"]
+    """Where tasks add: a variable, local memory, a copy of their own, or a shared copy."""
+    copies: int
+    local_copies: int = 1
+
+
+@attrs.frozen
+class Geometry:
+    team: int
+    teams: int
+    """Teams in a work-group. If `flexible`, this is only the most that a launch should use."""
+    flexible: bool
+    in_subgroup: bool
+    max_groups: int | None
+    """If set, so many groups loop over all the tasks, which keeps partial totals few."""
+    scratch_place: Literal["private", "local", "global"]
+    totals: dict[str, Total]
+
+
+def fit(definition: Definition, body: Body, variant: Variant, target: Target) -> Geometry:
+    sizes = dict(variant.extents)
+    width = _width(body, variant, sizes)
+    team = 1
+    if definition.signature.kind == "team task":
+        team = min(variant.team or _team_size(body, width, target), _floor_pow2(target.max_group))
+    in_subgroup = team > 1 and (team == target.simd if target.cpu else team <= target.simd)
+    in_subgroup &= target.subgroups is not None
+    if team > 1 and not in_subgroup:
+        teams = 1
+    elif variant.group:
+        teams = max(variant.group // team, 1)
+    elif not target.cpu:
+        teams = (256 if team == 1 else 128) // team
+    else:
+        teams = 1024 if team == 1 else min(max(4096 // max(width, 1), 1), 16)
+    teams = min(teams, max(target.max_group // team, 1))
+
+    room = target.local_bytes - 1024 - (_BOARD_BYTES * team if team > 1 else 0)
+    scratch = sum(row_size(array, sizes) * array.element.size + 128 for array in body.scratch)
+    place: Literal["private", "local", "global"] = "local"
+    if scratch > room:
+        place, teams = "global", min(teams, target.simd // team or 1)
+    elif team == 1 and scratch <= 2048 and not body.escaped & {a.name for a in body.scratch}:
+        place = "private"
+    elif scratch:
+        teams = min(teams, _floor_pow2(max(min(room, 32 << 10) // scratch, 1)))
+        room -= teams * scratch
+
+    sums = {p: row_size(p, sizes) for p in definition.signature.having(Role.SUM)}
+    totals, max_groups = {}, None
+    if sums and target.cpu:
+        # Atomics are slow on a CPU, so each work-item adds to a copy of its own.
+        heavy = max(sums.values()) > 4096
+        teams = min(teams, 1 if heavy or team > 1 else target.simd)
+        max_groups = target.compute_units * (1 if heavy else 4)
+        items = max_groups * teams * team
+        for array, size in sums.items():
+            own = size * items <= 8 << 20
+            where: Literal["private", "own", "global"] = "own" if own else "global"
+            where = where if array.extents else "private"
+            totals[array.name] = Total(_wide(array, target), size, where, items if own else 1)
+    elif sums:
+        max_groups = target.compute_units * max(1024 // (teams * team), 1)
+        for array, size in sums.items():
+            element, share = _wide(array, target), min(room // len(sums), 32 << 10)
+            if not array.extents:
+                totals[array.name] = Total(element, size, "private", 256)
+            elif 0 < size * element.size <= share:
+                spread = min(_floor_pow2(share // (size * element.size)), 16)
+                totals[array.name] = Total(element, size, "local", 1, spread)
+            else:
+                totals[array.name] = Total(element, size, "global", 1)
+    flexible = team == 1 and not sums and not variant.group and (place == "private" or not scratch)
+    return Geometry(team, teams, flexible and target.cpu, in_subgroup, max_groups, place, totals)
+
+
+def row_size(array: Parameter, sizes: dict[str, int]) -> int:
+    return math.prod(size_of(extent, sizes, f"'{array.name}'") for extent in array.extents)
+
+
+def _width(body: Body, variant: Variant, sizes: dict[str, int]) -> int:
+    """The most iterations in any `pxl_each`, or a guess where only the run knows."""
+    guess = 128 if any(layout.form is Form.RAGGED for _, layout in variant.layouts) else 1024
+    known = (w.value(sizes) if w and w.names <= sizes.keys() else guess for w in body.widths)
+    return max(known, default=1)
+
+
+def _team_size(body: Body, width: int, target: Target) -> int:
+    if target.cpu:
+        # A team is one vector unit, where the driver can make it so and no atomics undo the gain.
+        pays = target.subgroups and width >= 2 * target.simd and not body.adds_to_rows
+        return target.simd if pays else 1
+    if width < 8:
+        return 1
+    if width <= 256 and target.subgroups:
+        return min(_floor_pow2(width // 2), target.simd)
+    return min(max(_floor_pow2(max(width // 8, 1)), target.simd), 1024)
+
+
+def _wide(array: Parameter, target: Target) -> Element:
+    kind = np.dtype(array.element.dtype).kind
+    name = {"i": "long", "u": "ulong", "f": "double" if target.fp64 else "float"}[kind]
+    element = builtin(name)
+    assert element
+    return element
+
+
+def _floor_pow2(number: int) -> int:
+    return 1 << (number.bit_length() - 1)

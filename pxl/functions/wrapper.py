@@ -1,0 +1,349 @@
+"""Writes the kernel around a task: which task a work-item has, and where its rows are.
+
+In the kernel, `pxl_slot` is the task's place in this launch and `pxl_row` its place in the batch.
+"""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from pxl.functions.body import Body
+from pxl.functions.definition import Definition
+from pxl.functions.extents import is_compiled
+from pxl.functions.rewriting import UNWRITTEN
+from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
+from pxl.functions.teams import Geometry, Total, row_size
+from pxl.functions.variants import Form, Layout, Variant
+
+FAILURES = "pxl_failures"
+"""The channel that `pxl_fail` posts to. No parameter can have this name."""
+
+
+@attrs.frozen
+class Argument:
+    """One real argument of a kernel."""
+
+    name: str
+    type: str
+
+    def __str__(self) -> str:
+        return f"{self.type}{'' if self.type.endswith('*') else ' '}{self.name}"
+
+
+class Wrapper:
+    def __init__(
+        self, definition: Definition, body: Body, variant: Variant, geometry: Geometry
+    ) -> None:
+        self._definition, self._body, self._variant, self._geometry = (
+            definition,
+            body,
+            variant,
+            geometry,
+        )
+        self._layouts = dict(variant.layouts)
+        self._sizes = dict(variant.extents)
+        self._index = "long" if variant.wide else "int"
+        self._task_axes = max((len(x.task_strides) for x in self._layouts.values()), default=0)
+        # A batch with buffers of its own runs in pieces, one launch each, so that they stay in cache.
+        in_pieces = variant.chained or geometry.scratch_place == "global" or definition.code.checked
+        self._skip = " + pxl_skip" * in_pieces
+        self.name = f"pxl_{definition.name}_kernel"
+        # A CPU loads neighbours as one vector only if it sees that they are on one line.
+        self.in_lines = (
+            variant.long_lines and geometry.flexible and self._task_axes > 1 and not variant.lifted
+        )
+        self.arguments: list[Argument] = []
+        self.workspace: list[tuple[str, int]] = []
+        self.row_strides: dict[str, list[str]] = {}
+        self.watched: set[str] = set()
+        self._offered: dict[str, str] = {}  # possible arguments; those that the code uses are kept
+        self._passed: dict[str, str] = {}  # the task function's parameters, and what each is given
+        self._opening: list[str] = []  # once for each work-item
+        self._before: list[str] = []  # once for each task
+        self._after: list[str] = []
+        self._closing: list[str] = []
+        self._lengths: dict[str, str] = {}  # of ragged extents
+        for position, parameter in enumerate(definition.signature.parameters):
+            self._parameter(parameter, position)
+        for array in body.scratch:
+            self._scratch(array)
+        self._context()
+
+    def task_header(self) -> str:
+        return (
+            f"PXL_INLINE void pxl_{self._definition.name}_task({', '.join(self._passed) or 'void'})"
+        )
+
+    def kernel(self) -> str:
+        geometry, variant = self._geometry, self._variant
+        team, teams = geometry.team, geometry.teams
+        call = f"pxl_{self._definition.name}_task({', '.join(self._passed.values())});"
+        if variant.skips_failed:
+            call = f"if (!pxl_skipped[pxl_slot{' / pxl_fan' * variant.lifted}]) {call}"
+        row = "const long pxl_row = pxl_slot" + self._skip + ";"
+        each = [row, *self._task_position(), *self._before, call, *self._after]
+        if geometry.max_groups:
+            again = ["PXL_SYNC();"] * bool(self._body.scratch)
+            each = (
+                [*each, *again]
+                if teams == 1
+                else ["if (pxl_slot < pxl_count) {", *_indent([*each, *again]), "}"]
+            )
+            lines = [
+                f"const long pxl_rounds = (pxl_count - 1) / (long)(get_num_groups(0) * {teams}) + 1;",
+                f"const long pxl_from = get_group_id(0) * pxl_rounds * {teams};",
+                f"const long pxl_to = PXL_MIN(pxl_from + pxl_rounds * {teams}, pxl_count);",
+                f"for (long pxl_base = pxl_from; pxl_base < pxl_to; pxl_base += {teams}) {{",
+                *_indent([f"const long pxl_slot = pxl_base + {self._team_id()};", *each]),
+                "}",
+            ]
+        elif self.in_lines:
+            width = f"pxl_axis{self._task_axes - 1}"
+            start = "pxl_start" + self._skip
+            lines = [
+                f"const long pxl_line = ({start}) / {width} + get_global_id(1), pxl_column = get_global_id(0);",
+                f"const long pxl_shift = pxl_line * {width} - ({start}), pxl_slot = pxl_shift + pxl_column;",
+                f"if (pxl_column < -pxl_shift || pxl_column >= PXL_MIN({width}, pxl_count - pxl_shift)) return;",
+                *each,
+            ]
+        else:
+            slot = (
+                "get_global_id(0)"
+                if team == 1
+                else f"get_group_id(0) * {teams} + {self._team_id()}"
+            )
+            lines = [f"const long pxl_slot = {slot};", "if (pxl_slot >= pxl_count) return;", *each]
+        code = "\n".join(_indent([*self._opening, *lines, *self._closing]))
+        used = set(re.findall(r"\w+", code))
+        used |= {
+            name
+            for name in self._offered
+            if name.rpartition("_")[0] in used and name.startswith(f"pxl_{FAILURES}")
+        }
+        self.arguments = [
+            Argument(name, kind) for name, kind in self._offered.items() if name in used
+        ]
+        shape = f"{teams}, 1, 1" if team == 1 else f"{team}, {teams}, 1"
+        attributes = (
+            "" if geometry.flexible else f"__attribute__((reqd_work_group_size({shape})))\n"
+        )
+        if geometry.in_subgroup:
+            attributes += (
+                f"#if PXL_INTEL\n__attribute__((intel_reqd_sub_group_size({team})))\n#endif\n"
+            )
+        declared = ",\n    ".join(str(a).replace("*", "*restrict ") for a in self.arguments)
+        return f"{attributes}kernel void {self.name}(\n    {declared})\n{{\n{code}\n}}"
+
+    def _team_id(self) -> str:
+        """Which of the work-group's teams this is."""
+        if self._geometry.teams == 1:
+            return "0"
+        return f"get_local_id({int(self._geometry.team > 1)})"
+
+    def _task_position(self) -> list[str]:
+        """The task's index along each axis, for windows."""
+        if not self._task_axes:
+            return []
+        axes, rest = list(range(self._task_axes)), "pxl_rest"
+        if self.in_lines:
+            lines = [f"const long pxl_at{axes.pop()} = pxl_column;", f"ulong {rest} = pxl_line;"]
+        else:
+            lines = [f"ulong {rest} = pxl_start + pxl_row{' / pxl_fan' * self._variant.lifted};"]
+        for axis in reversed(axes[1:]):
+            lines.append(
+                f"const long pxl_at{axis} = {rest} % pxl_axis{axis}; {rest} /= pxl_axis{axis};"
+            )
+        return [*lines, f"const long pxl_at0 = {rest};"]
+
+    def _parameter(self, parameter: Parameter, position: int) -> None:
+        name, kind = parameter.name, parameter.element.name
+        if parameter.role is Role.SCALAR:
+            self._offered[name] = "uchar" if parameter.element.dtype == bool else kind
+            self._passed[f"{kind} {name}"] = name
+            return
+        if parameter.role is Role.MESSAGE:
+            for argument, declared in self._mailbox(name, kind).items():
+                self._passed[f"{declared} {argument}"] = argument
+            return
+        if parameter.role is Role.SUM:
+            self._sum(parameter, self._geometry.totals[name])
+            return
+        layout = self._layouts[name]
+        pointed = f"global {'const ' * (parameter.role not in WRITTEN)}{kind}"
+        self._offered[name] = f"{pointed} *"
+        for extent in parameter.extents[:1]:
+            if layout.form is Form.RAGGED:
+                self._offered[f"pxl_{name}_rows"] = "global const long *"
+                self._lengths.setdefault(
+                    extent.text, f"pxl_{name}_rows[pxl_row + 1] - pxl_{name}_rows[pxl_row]"
+                )
+            else:
+                self._offered |= {
+                    n: self._index for n in sorted(extent.names) if not is_compiled(n)
+                }
+        address = " + ".join([name, *self._offsets(parameter, layout)])
+        if not parameter.extents and parameter.role not in WRITTEN:
+            self._passed[f"{kind} {name}"] = f"*({address})"
+        else:
+            self._pass_array(parameter, pointed, address, flat=name in self.row_strides)
+        unwritten = parameter.role is Role.OUT and layout.form is not Form.RAGGED
+        if self._definition.code.checked and unwritten and name not in self._body.escaped:
+            self._watch(parameter, position)
+
+    def _offsets(self, array: Parameter, layout: Layout) -> list[str]:
+        """The terms that lead from an array's buffer to this task's row."""
+        name, sizes = array.name, [extent.c_text() for extent in array.extents]
+        strides = []
+        for axis, stride in enumerate((*layout.task_strides, *(layout.row_strides or ()))):
+            strides.append(f"pxl_{name}_stride{axis}" if stride is None else str(stride))
+            if stride is None:
+                self._offered[strides[-1]] = "long"
+                if axis >= len(layout.task_strides):
+                    self._passed[f"const long {strides[-1]}"] = strides[-1]
+        if layout.row_strides:
+            self.row_strides[name] = strides[len(layout.task_strides) :]
+        self._offered[f"pxl_{name}_offset"] = "long"
+        terms = [f"pxl_{name}_offset"] * layout.offset
+        if layout.form is Form.WINDOW:
+            terms += [
+                f"pxl_at{i} * {s}" for i, s in enumerate(strides[: self._task_axes]) if s != "0"
+            ]
+            terms += [" * ".join(["pxl_row % pxl_fan", *sizes])] * self._variant.lifted
+        elif layout.form is Form.RAGGED:
+            terms.append(" * ".join([f"pxl_{name}_rows[pxl_row]", *sizes[1:]]))
+        elif array.role in SPLIT:
+            terms.append(
+                " * ".join(["pxl_slot" if layout.form is Form.TEMPORARY else "pxl_row", *sizes])
+            )
+        return [f"({' + '.join(terms)})"] if terms else []
+
+    def _pass_array(self, array: Parameter, pointed: str, address: str, flat: bool = False) -> None:
+        # Not `restrict` for what a team shares, or the compiler may move accesses across barriers.
+        alone = "restrict " * (self._geometry.team == 1 or array.name not in self._body.shared)
+        axes = "" if flat else "".join(f"[{extent.c_text()}]" for extent in array.extents[1:])
+        self._passed[f"{pointed} (*{alone}{array.name}){axes}"] = (
+            f"({pointed} (*){axes})({address})"
+        )
+
+    def _mailbox(self, name: str, kind: str) -> dict[str, str]:
+        parts = {
+            "head": "global uint *",
+            "tasks": "global long *",
+            "values": f"global {kind} *",
+            "capacity": "long",
+        }
+        arguments = {f"pxl_{name}_{part}": declared for part, declared in parts.items()}
+        self._offered |= arguments
+        return arguments
+
+    def _sum(self, array: Parameter, total: Total) -> None:
+        name, kind, size = array.name, total.element.name, total.size
+        self._offered[name] = f"global {kind} *"
+        items = self._geometry.team * self._geometry.teams
+        item = f"(get_local_id(1) * {self._geometry.team} + get_local_id(0))"
+        copy = f"{name} + (get_group_id(0) * {items} + {item}) % {total.copies} * {size}"
+        partial = f"pxl_{name}_partial"
+        if total.place == "private":
+            self._opening.append(f"{kind} {partial} = 0;")
+            self._pass_array(array, kind, f"&{partial}")
+            self._closing.append(f"if ({partial} != 0) pxl_atomic_add({copy}, {partial});")
+        elif total.place == "local":
+            length = size * total.local_copies
+            every = f"for (int pxl_i = {item}; pxl_i < {length}; pxl_i += {items})"
+            wait = "barrier(CLK_LOCAL_MEM_FENCE);"
+            self._opening += [
+                f"local {kind} {partial}[{length}];",
+                f"{every} {partial}[pxl_i] = 0;",
+                wait,
+            ]
+            self._pass_array(
+                array, f"local {kind}", f"{partial} + {item} % {total.local_copies} * {size}"
+            )
+            add = f"if ({partial}[pxl_i] != 0) pxl_atomic_add({name} + pxl_i % {size}, {partial}[pxl_i]);"
+            self._closing += [wait, f"{every} {add}"]
+        else:
+            self._pass_array(array, f"global {kind}", copy)
+
+    def _scratch(self, array: Parameter) -> None:
+        name, kind, size = (
+            f"pxl_{array.name}_scratch",
+            array.element.name,
+            max(row_size(array, self._sizes), 1),
+        )
+        place = self._geometry.scratch_place
+        if place == "global":
+            self._offered[name] = f"global {kind} *"
+            self.workspace.append((name, size * array.element.size))
+            self._pass_array(array, f"global {kind}", f"{name} + pxl_slot * {size}")
+        elif place == "local":
+            self._opening.append(f"local {kind} {name}[{self._geometry.teams * size}];")
+            self._pass_array(array, f"local {kind}", f"{name} + {self._team_id()} * {size}")
+        else:
+            self._opening.append(f"{kind} {name}[{size}];")
+            self._pass_array(array, kind, name)
+
+    def _watch(self, array: Parameter, position: int) -> None:
+        """Has a checked task note which elements of an output it writes, and fail if not all."""
+        size = " * ".join(extent.c_text() for extent in array.extents) or "1"
+        name = f"pxl_{array.name}_written"
+        alive = (
+            f"!pxl_skipped[pxl_slot{' / pxl_fan' * self._variant.lifted}] && "
+            * self._variant.skips_failed
+        )
+        self.watched.add(array.name)
+        self._offered[name] = "global uchar *"
+        self._passed[f"global uchar *{name}"] = f"{name} + pxl_slot * {size}"
+        self._after += [
+            "PXL_SYNC();",
+            f"for (long pxl_i = 0; pxl_i < {size}; pxl_i++)",
+            f"    if ({alive}!pxl_status && !{name}[pxl_slot * {size} + pxl_i]) pxl_status = PXL_FAILED({UNWRITTEN - position});",
+        ]
+
+    def _context(self) -> None:
+        """What the body needs besides its parameters."""
+        definition, variant, team = self._definition, self._variant, self._geometry.team
+        for name in definition.extent_names:
+            if not is_compiled(name) and (name in self._body.names or definition.code.checked):
+                self._passed[f"const {self._index} {name}"] = self._lengths.get(name, name)
+            if not is_compiled(name) and name not in self._lengths:
+                self._offered.setdefault(name, self._index)
+        if "pxl_task" in self._body.names:
+            self._passed["const long pxl_task"] = (
+                f"pxl_first{' * pxl_fan' * variant.lifted} + pxl_row"
+            )
+        reported = f"pxl_first + pxl_row{' / pxl_fan' * variant.lifted}"
+        if definition.has(Role.MESSAGE):
+            self._passed["const long pxl_reported"] = reported
+        member = "get_local_id(0)" if team > 1 else "0"
+        if definition.signature.kind == "team task":
+            self._passed["const int pxl_member"] = member
+            boarded = team > 1 and not self._geometry.in_subgroup
+            self._opening += [f"local ulong pxl_board[{team}];"] * boarded
+            self._passed["local ulong *pxl_board"] = "pxl_board" if boarded else "0"
+        slot = f"pxl_slot{' / pxl_fan' * variant.lifted}"
+        if definition.can_fail:
+            if variant.skips_failed and variant.marks_failed:
+                self._after.append(f"if (pxl_skipped[{slot}]) atomic_or(pxl_failed + {slot}, 1);")
+            self._mailbox(FAILURES, "int")
+            self._before.append("long pxl_status = 0;")
+            self._passed["long *pxl_status"] = "&pxl_status"
+            post = f"PXL_POST(int, pxl_{FAILURES}, {reported}, pxl_status);"
+            if variant.marks_failed:
+                post += f" atomic_or(pxl_failed + {slot}, 1);"
+            self._after.append(f"if (pxl_status && {member} == 0) {{ {post} }}")
+        self._offered |= {"pxl_skipped": "global const int *", "pxl_failed": "global int *"}
+        counters = [
+            "count",
+            "skip",
+            "first",
+            "start",
+            "fan",
+            *(f"axis{i}" for i in range(self._task_axes)),
+        ]
+        self._offered |= {f"pxl_{counter}": "long" for counter in counters}
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

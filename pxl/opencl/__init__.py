@@ -1,0 +1,1 @@
+"""Drivers, programs, memory and command queues. Only this folder uses pyopencl."""

@@ -1,0 +1,95 @@
+"""Builds source on a device, from a stored binary where there is one."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+
+import pyopencl as cl
+
+from pxl.errors import BuildError
+from pxl.files import cache_folder, replacing
+from pxl.opencl.drivers import Device, reporting
+
+MAX_STORED = 2048
+_MAX_IN_MODULE = 256
+_CHECKSUM = 32
+
+
+def build(
+    device: Device,
+    source: str,
+    options: Sequence[str],
+    binaries: dict[str, bytes | Callable[[], bytes]],
+) -> tuple[cl._Program, bool]:
+    """The built program, and whether a binary spared the compiler.
+
+    `binaries` are a module's own, and gain this one. pyopencl's `Program.build` is passed over
+    because it warns about clean builds, waits on stale lock files, and trusts damaged entries.
+    """
+    flags = " ".join(["-w"] * ("-Werror" not in options) + list(options)).encode()
+    key = hashlib.sha256(repr((device.identity, source, flags)).encode()).hexdigest()
+    whole = device.slices == [device.raw]
+    on_disk = whole and not device.caches_builds
+    binary = binaries.get(key) if whole else None
+    if not isinstance(binary, bytes):
+        binary = _read(key) if on_disk else None
+    if binary:
+        with contextlib.suppress(cl.Error):  # the source is still there
+            program = cl._Program(device.context, device.slices, [binary])
+            program._build(options=flags, devices=None)
+            binaries.setdefault(key, binary)
+            return program, True
+    with reporting("building a program"):
+        program = cl._Program(device.context, source.encode(errors="replace"))
+        try:
+            program._build(options=flags, devices=None)
+        except cl.Error as error:
+            if error.code == cl.status_code.INVALID_BUILD_OPTIONS:
+                raise BuildError(
+                    f"{device} does not accept the build options {list(options)}"
+                ) from None
+            if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
+                raise
+            log = str(program.get_build_info(device.slices[0], cl.program_build_info.LOG))
+            raise BuildError(f"{_tidy(log)}\n(building for {device})") from None
+
+    def fetch() -> bytes:
+        with reporting("fetching a program's binary"):
+            return bytes(program.get_info(cl.program_info.BINARIES)[0])  # type: ignore[index]
+
+    if whole and len(binaries) < _MAX_IN_MODULE:
+        binaries[key] = fetch  # not now: on PoCL, asking for it compiles once more
+    if on_disk:
+        _write(key, fetch())
+    return program, False
+
+
+def _tidy(log: str) -> str:
+    """The compiler's messages, once each: a team's block is compiled twice, for its tail."""
+    noise = ("Compilation started", "Compilation failed")
+    lines = (line for line in log.splitlines() if line.strip() and not line.startswith(noise))
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _read(key: str) -> bytes | None:
+    try:
+        data = (cache_folder("programs") / key).read_bytes()
+    except OSError:
+        return None
+    # A driver may crash on a damaged binary, rather than refuse it.
+    return (
+        data[_CHECKSUM:] if hashlib.sha256(data[_CHECKSUM:]).digest() == data[:_CHECKSUM] else None
+    )
+
+
+def _write(key: str, binary: bytes) -> None:
+    with contextlib.suppress(OSError):  # without a cache, things only take longer
+        folder = cache_folder("programs")
+        with replacing(folder / key) as partial:
+            partial.write_bytes(hashlib.sha256(binary).digest() + binary)
+        if len(entries := list(folder.iterdir())) > MAX_STORED:
+            for entry in sorted(entries, key=os.path.getmtime)[: MAX_STORED // 4]:
+                entry.unlink()

@@ -1,0 +1,110 @@
+"""Clusters: the devices, or slices of one, that a runtime places batches on."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from pxl.functions.teams import Target
+from pxl.opencl.choice import choose
+from pxl.opencl.drivers import Device, reporting
+from pxl.opencl.lanes import InPlaceLane, Lane, StagedLane
+
+_BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
+CHUNK_BYTES = 8 << 20
+"""How much of a batch's data a lane stages at a time."""
+SMALL_CHUNK_BYTES = 1 << 20
+
+
+class Cluster:
+    """A device, or a slice of a CPU device. Bit `index` of a cluster bitmap selects it."""
+
+    def __init__(
+        self, index: int, device: Device, part: int, memory_limit: int | None, staged: bool
+    ) -> None:
+        self.device = device
+        self._raw = device.slices[part]
+        self.index: int = index
+        """Its place in `Runtime.clusters`."""
+        self.name: str = device.name + f", slice {part}" * (len(device.slices) > 1)
+        """The device's name."""
+        self.driver: str = device.driver
+        """The driver's name and version."""
+        self.kind: str = device.kind
+        """`"cpu"` or `"gpu"`."""
+        self.compute_units: int = self._raw.max_compute_units
+        """Cores, or a GPU's multiprocessors."""
+        self.in_place: bool = device.shares_memory and not staged
+        """Whether kernels work on the caller's arrays, rather than on copies."""
+        self.target: Target = device.target
+        """What to pass to `Function.source` for the code that runs here."""
+        # Work in flight normally stays within the budget. One large task may go up to the limit.
+        self.limit = (memory_limit or device.memory) // len(device.slices)
+        self.budget = self.limit if memory_limit else min(self.limit // 2, _BUDGETS[device.kind])
+        cores = (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+        self.depth = min(max(cores * 3 // 4, 3), 12)
+        """The most batches that one run has in flight."""
+        self.max_lanes = self.depth + 2
+        self.chunk = max(min(CHUNK_BYTES, self.budget // (3 * self.max_lanes)), 4096)
+        self._numbers = itertools.count()
+        self._lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    @property
+    def bit(self) -> int:
+        """The bitmap that selects this cluster alone."""
+        return 1 << self.index
+
+    @property
+    def context(self) -> cl.Context:
+        """The `pyopencl.Context`, on which to make arrays and queues of your own."""
+        return self.device.context
+
+    def new_lane(self, chunk: int) -> Lane:
+        with reporting("opening a command queue"):
+            where = (self.device, self.index, self._raw, next(self._numbers))
+            lane = (
+                InPlaceLane(*where) if self.in_place else StagedLane(*where, min(chunk, self.chunk))
+            )
+        with self._lock:
+            self._lanes.add(lane)
+        return lane
+
+    def held_bytes(self) -> int:
+        """The memory that lanes keep for their batches."""
+        with self._lock:
+            return sum(lane.held for lane in self._lanes)
+
+    def __repr__(self) -> str:
+        return f"<pxl.Cluster {self.index}: {self.name} ({self.driver})>"
+
+
+def open_clusters(
+    *,
+    device: str | Sequence[str] | None = None,
+    partition: int | None = None,
+    memory_limit: int | None = None,
+    staged: bool | None = None,
+) -> list[Cluster]:
+    for name, value in (("partition", partition), ("memory_limit", memory_limit)):
+        if value is not None and (not isinstance(value, int) or value < 1):
+            raise ValueError(f"{name} must be a positive int, not {value!r}")
+    devices = choose(device or os.environ.get("PXL_DEVICE"))
+    if partition and partition > 1:
+        if all(d.kind != "cpu" for d in devices):
+            raise ValueError(
+                f"partition= slices a CPU, and {devices[0]} is not one: pass device='cpu'"
+            )
+        devices = [d.partitioned(partition) if d.kind == "cpu" else d for d in devices]
+    staged = os.environ.get("PXL_STAGED", "0") not in ("", "0") if staged is None else staged
+    parts = [(d, part) for d in devices for part in range(len(d.slices))]
+    return [Cluster(index, d, part, memory_limit, staged) for index, (d, part) in enumerate(parts)]

@@ -1,0 +1,331 @@
+"""Lanes: a command queue with its own memory, used by one thread at a time.
+
+There are two data paths. An `InPlaceLane` hands kernels the user's own memory. A `StagedLane`
+copies through pinned memory to the device and back, and several of them overlap.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import math
+import time
+from collections.abc import Callable, Hashable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from pxl.opencl.drivers import Device
+from pxl.opencl.memory import aligned_bytes, is_pinned, pinned_bytes, writable
+from pxl.planning.arrays import HostArray
+from pxl.profiling.events import Kind, Row
+
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+_QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
+_KERNEL, _STAGE, _UPLOAD, _DOWNLOAD = map(
+    int, (Kind.KERNEL, Kind.STAGE, Kind.UPLOAD, Kind.DOWNLOAD)
+)
+_BYTE = np.dtype(np.uint8)
+
+
+class Lane(abc.ABC):
+    """Commands are queued without waiting. Their effects hold once `wait` has returned.
+
+    A `slot` names memory that the lane keeps from batch to batch.
+    """
+
+    def __init__(self, device: Device, cluster: int, raw: cl.Device, number: int) -> None:
+        self.device, self.cluster, self.number = device, cluster, number
+        self.context = device.context
+        self.queue = cl.CommandQueue(
+            self.context, raw, cl.command_queue_properties.PROFILING_ENABLE
+        )
+        self.run = 0
+        self.rows: list[Row] = []
+        self.kernel_seconds = 0.0
+        self.moved = 0
+        self.brief = True
+        """Whether the kernels are known to be short, so that waiting may spin."""
+        self.held = 0
+        self._slots: dict[Hashable, tuple[Any, int]] = {}
+        # Dropping an unfinished transfer's event would wait for it with the GIL held.
+        self._events: list[tuple[cl.Event, int | None, int]] = []
+        self._afterwards: list[tuple[HostArray, int, NDArray[Any]]] = []
+        self._borrowed: list[Any] = []
+        self.began = 0.0
+        self._clock = -math.inf  # what to add to the device's time to get the host's
+
+    def begin(self, run: int) -> None:
+        self.run, self.rows, self.kernel_seconds, self.moved, self.brief = run, [], 0.0, 0, True
+        self.began = perf_counter()
+
+    @abc.abstractmethod
+    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
+        """A kernel argument for these items of `host`, holding their values if `filled`."""
+
+    @abc.abstractmethod
+    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
+        """Brings what kernels wrote to the argument from `send` into `host`."""
+
+    @abc.abstractmethod
+    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
+        """A kernel argument for memory of the lane's own."""
+
+    @abc.abstractmethod
+    def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        """An array that holds the start of a `scratch` after the next `wait`, and until its reuse."""
+
+    @abc.abstractmethod
+    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
+        """Copies these items of `host` into `buffer`, from item `offset` on."""
+
+    @abc.abstractmethod
+    def download(
+        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
+    ) -> None:
+        """The reverse of `upload`."""
+
+    def duplicate(self, slot: Hashable, buffer: cl.Buffer, offset: int, nbytes: int) -> cl.Buffer:
+        """A copy, on the device, of `nbytes` from byte `offset` on."""
+        copy = self._slot((slot, "copy"), nbytes, self._new_buffer)
+        self._note(cl.enqueue_copy(self.queue, copy, buffer, src_offset=offset, byte_count=nbytes))
+        return copy  # type: ignore[no-any-return]
+
+    def launch(
+        self, kernel: cl.Kernel, size: tuple[int, ...], group: tuple[int, ...] | None
+    ) -> None:
+        self._events.append(
+            (cl.enqueue_nd_range_kernel(self.queue, kernel, size, group), _KERNEL, 0)
+        )
+
+    def is_done(self) -> bool:
+        return not self._events or self._events[-1][0].get_info(_STATUS) <= 0  # type: ignore[operator]
+
+    def wait(self) -> None:
+        if self._events:
+            self.queue.flush()
+            if self.device.wait_spins and not self.brief:
+                since = perf_counter()
+                while not self.is_done():
+                    time.sleep(min(max((perf_counter() - since) / 4, 1e-4), 2e-3))
+            # Only `wait` is a memory barrier, and reports a failed command on every driver.
+            cl.wait_for_events([event for event, _, _ in self._events])
+            self._time_events()
+        if self._afterwards:
+            for host, start, items in self._afterwards:
+                self._staging(host.write, start, items)
+            self._afterwards.clear()
+
+    def end(self) -> None:
+        """Lets go of the caller's memory. After an error, that means waiting for the queue."""
+        if self._events:
+            with contextlib.suppress(cl.Error):  # the first error has been reported
+                self.queue.finish()
+            self._events.clear()
+        self._afterwards.clear()
+        self._borrowed.clear()
+
+    def trim(self) -> None:
+        self._slots.clear()
+        self.held = 0
+
+    def _slot(self, slot: Hashable, nbytes: int, allocate: Callable[[int], Any]) -> Any:
+        memory, size = self._slots.get(slot, (None, -1))
+        if size < nbytes:
+            self.held -= max(size, 0)
+            self._borrowed.append(self._slots.pop(slot, None))  # a queued command may still use it
+            size = min(max(nbytes + nbytes // 16, 256), max(nbytes, self.device.max_buffer))
+            memory = allocate(size)
+            self._slots[slot] = (memory, size)
+            self.held += size
+        return memory
+
+    def _new_buffer(self, nbytes: int) -> cl.Buffer:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def _note(self, event: cl.Event, kind: int | None = None, nbytes: int = 0) -> None:
+        self._events.append((event, kind, nbytes))
+
+    def _staging(
+        self, copy: Callable[[int, NDArray[Any]], None], start: int, items: NDArray[Any]
+    ) -> None:
+        began = perf_counter()
+        copy(start, items)
+        self.rows.append(
+            (_STAGE, self.run, self.cluster, self.number, began, perf_counter(), 0, items.nbytes)
+        )
+
+    def _time_events(self) -> None:
+        events, now = self._events, perf_counter()
+        # The clocks drift, but a command is queued after its batch begins, and ends before now.
+        earliest = self.began - events[0][0].get_profiling_info(_QUEUED) * 1e-9
+        latest = now - events[-1][0].get_profiling_info(_END) * 1e-9
+        clock = self._clock = min(max(self._clock, earliest), latest)
+        for event, kind, nbytes in events:
+            if kind:
+                start = event.get_profiling_info(_START) * 1e-9 + clock
+                end = max(event.get_profiling_info(_END) * 1e-9 + clock, start)
+                self.rows.append((kind, self.run, self.cluster, self.number, start, end, 0, nbytes))
+                if kind == _KERNEL:
+                    self.kernel_seconds += end - start
+        events.clear()
+
+
+class InPlaceLane(Lane):
+    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
+        if host.flat is not None:
+            return self._argument(host.flat[low:high])
+        items = self._items(slot, host.dtype, high - low)
+        self.moved += items.nbytes
+        if filled:
+            self._staging(host.read, low, items)
+        return self._argument(items)
+
+    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
+        if host.flat is None:
+            self._afterwards.append((host, low, self._items(slot, host.dtype, high - low)))
+
+    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
+        memory = self._items(slot, _BYTE, max(nbytes, 1))
+        if zeroed:
+            self.wait()  # for kernels that still use it
+            memory.fill(0)
+        return self._argument(memory)
+
+    def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        return self._items(slot, dtype, count)
+
+    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
+        self._mapped(buffer, cl.map_flags.WRITE, offset, host.dtype, host.read, low, high)
+
+    def download(
+        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
+    ) -> None:
+        self._mapped(buffer, cl.map_flags.READ, offset, host.dtype, host.write, low, high)
+
+    def _mapped(
+        self,
+        buffer: cl.Buffer,
+        flags: Any,
+        offset: int,
+        dtype: np.dtype[Any],
+        copy: Callable[[int, NDArray[Any]], None],
+        low: int,
+        high: int,
+    ) -> None:
+        size = dtype.itemsize
+        memory, _ = cl.enqueue_map_buffer(
+            self.queue, buffer, flags, offset * size, ((high - low) * size,), _BYTE
+        )
+        try:
+            self._staging(copy, low, memory.view(dtype))
+        finally:
+            self._note(memory.base.release(self.queue))
+
+    def _items(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        nbytes = count * dtype.itemsize
+        return self._slot(slot, nbytes, aligned_bytes)[:nbytes].view(dtype)  # type: ignore[no-any-return]
+
+    def _argument(self, memory: NDArray[Any]) -> Any:
+        if not len(memory):
+            return self.scratch("nothing", 1)
+        argument: Any
+        if self.device.takes_pointers:
+            argument = cl.SVM(writable(memory))
+        else:
+            argument = cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(memory))
+        self._borrowed.append(argument)
+        return argument
+
+
+class StagedLane(Lane):
+    def __init__(
+        self, device: Device, cluster: int, raw: cl.Device, number: int, slab_bytes: int
+    ) -> None:
+        super().__init__(device, cluster, raw, number)
+        self._slab = pinned_bytes(device, slab_bytes)
+        self._used = 0
+        self._downloading = False
+
+    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
+        buffer = self._slot(slot, (high - low) * host.dtype.itemsize, self._new_buffer)
+        if filled:
+            self.upload(buffer, 0, host, low, high)
+        return buffer
+
+    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
+        self.download(self._slots[slot][0], 0, host, low, high)
+
+    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
+        buffer = self._slot(slot, nbytes, self._new_buffer)
+        if zeroed and nbytes:
+            self._note(cl.enqueue_fill_buffer(self.queue, buffer, _BYTE.type(0), 0, nbytes))
+        return buffer
+
+    def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        items = np.empty(count, dtype)
+        self.receive(slot, HostArray(items, (count,), dtype, True), 0, count)
+        return items
+
+    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
+        if host.is_stored:  # in one read, or the store would decode its chunks again and again
+            items = np.empty(high - low, host.dtype)
+            self._staging(host.read, low, items)
+            host, low, high = HostArray.of(items, host.dtype), 0, high - low
+        position = offset * host.dtype.itemsize
+        while low < high:
+            items, staged = self._piece(host, low, high, False)
+            if staged:
+                self._staging(host.read, low, items)
+            event = cl.enqueue_copy(
+                self.queue, buffer, items, dst_offset=position, is_blocking=False
+            )
+            self._note(event, _UPLOAD, items.nbytes)
+            low, position = low + len(items), position + items.nbytes
+
+    def download(
+        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
+    ) -> None:
+        if host.is_stored and low < high:
+            items = np.empty(high - low, host.dtype)
+            self.download(buffer, offset, HostArray.of(items, host.dtype), 0, high - low)
+            self._afterwards.append((host, low, items))
+            return
+        position = offset * host.dtype.itemsize
+        while low < high:
+            items, staged = self._piece(host, low, high, True)
+            event = cl.enqueue_copy(
+                self.queue, items, buffer, src_offset=position, is_blocking=False
+            )
+            self._note(event, _DOWNLOAD, items.nbytes)
+            if staged:
+                self._afterwards.append((host, low, items))
+            low, position = low + len(items), position + items.nbytes
+
+    def _piece(
+        self, host: HostArray, low: int, high: int, downloading: bool
+    ) -> tuple[NDArray[Any], bool]:
+        """Pinned memory for the next items, and whether it is the slab's rather than their own."""
+        size = host.dtype.itemsize
+        if host.flat is not None and is_pinned(host.flat, self.device):
+            self.moved += (high - low) * size
+            return host.flat[low:high], False
+        if downloading and not self._downloading:
+            self._used = 0  # the queue is in order, so the uploads will have finished with it
+        wanted = min((high - low) * size, max(len(self._slab), size))
+        if self._used + wanted > len(self._slab) or (self._downloading and not downloading):
+            self.wait()
+            if size > len(self._slab):
+                self._slab = pinned_bytes(self.device, size)
+        self._downloading = downloading
+        start, nbytes = self._used, wanted // size * size
+        self._used += nbytes + -nbytes % 128
+        self.moved += nbytes
+        return self._slab[start : start + nbytes].view(host.dtype), True
+
+    def wait(self) -> None:
+        super().wait()
+        self._used, self._downloading = 0, False

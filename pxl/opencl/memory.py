@@ -1,0 +1,182 @@
+"""Memory: on the device, pinned on the host, and for the outputs that pxl allocates."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from pxl.functions.shapes import Shape
+from pxl.opencl.drivers import Device, is_forked, reporting
+from pxl.planning.arrays import Resident, address
+
+_PAGE = 4096
+_POOL_FROM = 1 << 20
+KEEP_SECONDS = 2.0
+
+
+class _Memory:
+    """Shows `block` to numpy as memory of its own, so that views keep this object alive."""
+
+    def __init__(self, block: NDArray[Any]) -> None:
+        self.block = block
+        self.__array_interface__ = {**block.__array_interface__, "data": (address(block), False)}
+
+
+class _Pinned(_Memory):
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.device = device
+        self._queue = cl.CommandQueue(device.context, device.slices[0])
+        buffer = cl.Buffer(
+            device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes
+        )
+        # The buffer's own contents never matter. Mapped for reading, freeing it uploads nothing.
+        mapped, _ = cl.enqueue_map_buffer(
+            self._queue, buffer, cl.map_flags.READ, 0, (nbytes,), np.uint8
+        )
+        super().__init__(mapped)
+
+    def __del__(self) -> None:
+        if hasattr(self, "block") and not is_forked():
+            del self.block  # which queues the unmapping
+            self._queue.flush()
+
+
+class _Borrowed(_Memory):
+    def __init__(self, block: NDArray[Any], give_back: Callable[[NDArray[Any]], None]) -> None:
+        super().__init__(block)
+        self._give_back = give_back
+
+    def __del__(self) -> None:
+        self._give_back(self.block)
+
+
+def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
+    raw = np.empty(nbytes + _PAGE, np.uint8)
+    return raw[-address(raw) % _PAGE :][:nbytes]
+
+
+def pinned_bytes(device: Device, nbytes: int) -> NDArray[np.uint8]:
+    """Host memory that the device can reach without the driver copying it first."""
+    return np.asarray(_Pinned(device, nbytes))
+
+
+def is_pinned(array: NDArray[Any], device: Device) -> bool:
+    owner: Any = array
+    while owner is not None and not isinstance(owner, _Pinned):
+        owner = owner.block if isinstance(owner, _Memory) else getattr(owner, "base", None)
+    return owner is not None and owner.device is device
+
+
+def writable(array: NDArray[Any]) -> NDArray[Any]:
+    """The same bytes without the read-only flag, which `cl.SVM` refuses even for an input."""
+    return array if array.flags.writeable else np.asarray(_Memory(array.view(np.uint8)))
+
+
+def host_empty(device: Device | None, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array that is pinned for `device`, if there is one and its driver allows that size."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    with reporting("allocating pinned memory"):
+        block = (
+            pinned_bytes(device, nbytes)
+            if device and 0 < nbytes <= device.max_buffer
+            else aligned_bytes(nbytes)
+        )
+    return block.view(dtype).reshape(shape)
+
+
+def device_empty(
+    device: Device, shape: Shape, dtype: np.dtype[Any], name: str = "this array"
+) -> Resident:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes > device.max_buffer:
+        raise ValueError(
+            f"{name} needs {nbytes:,} bytes, but the largest buffer on {device.name} is {device.max_buffer:,}"
+        )
+    with reporting("allocating device memory"):
+        return Resident(
+            shape, dtype, device, cl.Buffer(device.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+        )
+
+
+def adopt_pyopencl_array(array: Any, devices: list[Device]) -> Resident | None:
+    """The Resident for a `pyopencl.array.Array`, or None if `array` is something else."""
+    module = sys.modules.get("pyopencl.array")
+    if module is None or not isinstance(array, module.Array):
+        return None
+    device = next((device for device in devices if device.context == array.context), None)
+    if device is None:
+        raise ValueError(
+            "this pyopencl array is on another context: make it on rt.clusters[k].context"
+        )
+    if not array.flags.c_contiguous or array.offset % array.dtype.itemsize:
+        raise ValueError("a pyopencl array must be contiguous, in C order")
+
+    def settle() -> None:
+        with reporting("waiting for a pyopencl array"):
+            array.finish()
+            if array.queue:
+                array.queue.finish()
+
+    return Resident(
+        array.shape,
+        array.dtype,
+        device,
+        array.base_data,
+        array.offset // array.dtype.itemsize,
+        settle=settle,
+    )
+
+
+class OutputPool:
+    """Recycles the memory of outputs that the user has dropped, for a moment.
+
+    Faulting fresh pages in can take longer than the kernel that fills them.
+    """
+
+    def __init__(self, on_idle_memory: Callable[[], None]) -> None:
+        self._on_idle_memory = on_idle_memory
+        # Changed from finalizers in any thread, so only by single operations, and under no lock.
+        self._free: dict[int, tuple[NDArray[Any], float]] = {}
+        self._open = True
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], alignment: int) -> NDArray[Any]:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes < _POOL_FROM:
+            usual = alignment <= 16  # what malloc gives
+            return (
+                np.empty(shape, dtype)
+                if usual
+                else aligned_bytes(nbytes).view(dtype).reshape(shape)
+            )
+        block = self._take(nbytes)
+        return np.asarray(_Borrowed(block, self._give_back))[:nbytes].view(dtype).reshape(shape)
+
+    def _take(self, nbytes: int) -> NDArray[Any]:
+        for key, (block, _) in self._free.copy().items():
+            if nbytes <= block.nbytes <= nbytes * 1.25 and self._free.pop(key, None):
+                return block
+        self._free.clear()  # so that the pool never adds to the peak
+        return aligned_bytes(nbytes)
+
+    def _give_back(self, block: NDArray[Any]) -> None:
+        if self._open:
+            self._free[id(block)] = (block, time.monotonic())
+            self._on_idle_memory()
+
+    def trim(self) -> bool:
+        """Frees what has gone unused. True if some is left."""
+        for key, (_, since) in self._free.copy().items():
+            if time.monotonic() - since >= KEEP_SECONDS:
+                self._free.pop(key, None)
+        return bool(self._free)
+
+    def close(self) -> None:
+        self._open = False
+        self._free.clear()

@@ -1,0 +1,107 @@
+"""Routes: a plan's programs on one cluster, ready to launch."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+
+import attrs
+
+from pxl.functions.lowering import fill
+from pxl.functions.signature import Role
+from pxl.functions.stages import Stage
+from pxl.functions.teams import Total
+from pxl.functions.wrapper import FAILURES
+from pxl.opencl.clusters import Cluster
+from pxl.opencl.programs import Program, ProgramCache
+from pxl.planning.pace import Pace
+from pxl.planning.plan import Plan
+from pxl.planning.tuning import Tuning
+
+_CACHE_BYTES = 192 << 10  # of temporaries for each core, which leaves room for inputs and outputs
+_CPU_GROUPS = (1024, 64, 8)
+_PARTS = ("offset", "rows", "head", "tasks", "values", "capacity")
+
+
+@attrs.frozen
+class Step:
+    """One stage. `keys` say where in a batch's table of values each kernel argument is."""
+
+    program: Program
+    keys: tuple[str, ...]
+    fan: int
+    marks_failed: bool
+    workspace: tuple[tuple[str, int, bool], ...]
+    """Its own buffers: the key, bytes for each of the function's tasks, and if they start as zeros."""
+
+
+class Route:
+    def __init__(self, plan: Plan, cluster: Cluster, tuning: Tuning, cache: ProgramCache) -> None:
+        """Builds the programs, so it blocks."""
+        self.cluster, self.tuning, self.generation = cluster, tuning, cache.generation
+        self.pace = Pace()
+        self.fixed: dict[str, bytes] = {}
+        self.steps: list[Step] = []
+        self.totals: dict[str, Total] = {}
+        recipe, rows, target = plan.recipe, plan.shapes.rows, cluster.target
+        for number, (stage, (variant, values)) in enumerate(
+            zip(recipe.stages, plan.stages, strict=True)
+        ):
+            if stage.definition.body:
+                team = tuning.team_size if stage.definition.signature.kind == "team task" else None
+                variant = attrs.evolve(variant, team=team, group=tuning.group_size)
+            program = cache.get(stage.definition, variant, cluster.device)
+            kernel, fan = program.kernel, plan.shapes.fans[number]
+            keys = _keys(stage, number, [argument.name for argument in kernel.arguments], values)
+            for argument, key in zip(kernel.arguments, keys, strict=True):
+                if argument.name in values:
+                    self.fixed[key] = struct.pack(
+                        "q" if argument.type == "long" else "i", values[argument.name]
+                    )
+            workspace = [(name, size * fan, False) for name, size in kernel.workspace]
+            workspace += [
+                (f"pxl_{n}_written", math.prod(rows[stage.names[n]]), True) for n in kernel.watched
+            ]
+            self.steps.append(Step(program, keys, fan, variant.marks_failed, tuple(workspace)))
+            if kernel.geometry:
+                self.totals |= {
+                    stage.names[name]: total for name, total in kernel.geometry.totals.items()
+                }
+        self.temporaries = {
+            name: math.prod(rows[name]) * p.element.size for name, p in recipe.temporaries.items()
+        }
+        self.widest_fan = max(*plan.shapes.fans, 1)
+        self.fill = max(
+            -(-fill(step.program.kernel, target) // max(step.fan, 1)) for step in self.steps
+        )
+        self.scratch_bytes = sum(self.temporaries.values()) + sum(
+            size for s in self.steps for _, size, _ in s.workspace
+        )
+        self.piece = 2**62
+        """How many tasks go through all the stages before the next ones start."""
+        if target.cpu and self.scratch_bytes:
+            self.piece = max(
+                _CACHE_BYTES * target.compute_units // self.scratch_bytes, target.compute_units
+            )
+        self.mailboxes = {p.name: p.element for p in recipe.signature.having(Role.MESSAGE)}
+
+    def cpu_group(self, most: int, count: int, run_count: int) -> int:
+        """The largest work-group that still gives every core several. Left to itself, a driver can be 20 times slower."""
+        if self.cluster.device.compiles_each_group_size:
+            count = min(run_count // 16, self.piece)
+        units = self.cluster.compute_units
+        for group in _CPU_GROUPS:
+            if group <= most and count >= group * units * (4 if group > 8 else 1):
+                return group
+        return 1
+
+
+def _keys(
+    stage: Stage, number: int, arguments: Sequence[str], fixed: dict[str, int]
+) -> tuple[str, ...]:
+    """Renames a kernel's arguments from the stage's own names to the function's."""
+    names = {**stage.names, FAILURES: FAILURES}
+    keys = {f"pxl_{own}_{part}": f"{name}:{part}" for own, name in names.items() for part in _PARTS}
+    keys |= {name: f"{number}:{name}" for name in fixed} | names
+    return tuple(keys.get(argument, argument) for argument in arguments)

@@ -1,0 +1,248 @@
+"""Checks one argument against its parameter. Nothing is silently narrowed or reinterpreted."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import struct
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from pxl.functions.elements import is_lossless
+from pxl.functions.ragged import Ragged
+from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
+from pxl.planning.arrays import Resident, address
+
+_PYTHON_NUMBERS = (bool, int, float, complex)
+_STRUCT_CODES = {"f4": "<f", "f8": "<d", "i4": "<i", "u4": "<I", "i8": "<q", "u8": "<Q"}
+_OVERLAP_EFFORT = 100_000
+
+
+@attrs.frozen
+class Local:
+    """Local memory for a plain kernel's `local` pointer. Make one with `pxl.local`."""
+
+    nbytes: int
+
+
+def local(nbytes: int) -> Local:
+    """`nbytes` of local memory for each work-group, as an argument to a plain kernel."""
+    if not isinstance(nbytes, numbers.Integral) or nbytes < 1:
+        raise ValueError(f"local memory needs a positive number of bytes, not {nbytes!r}")
+    return Local(int(nbytes))
+
+
+def as_array(parameter: Parameter, value: Any) -> Any:
+    """`value` as an ndarray, unless it is ragged or a store that is read in slices."""
+    name, written = parameter.name, parameter.role in WRITTEN
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"'{name}' is a masked array, whose mask would be lost: pass {name}.filled(...)"
+        )
+    if isinstance(value, Ragged):
+        if parameter.role not in SPLIT or not parameter.extents:
+            raise TypeError(
+                f"'{name}' is ragged, which needs a parameter such as 'in float {name}[n]'"
+            )
+        return value
+    if isinstance(value, (*_PYTHON_NUMBERS, list, tuple, range, np.generic)) and not written:
+        return _from_python(parameter, value)
+    if isinstance(value, np.ndarray):
+        return _unpack_vectors(parameter, np.asarray(value))
+    if hasattr(value, "__cuda_array_interface__"):
+        raise TypeError(f"'{name}' is in CUDA memory, which OpenCL cannot use: copy it to the host")
+    if _is_store(value):
+        if written and not hasattr(value, "__setitem__"):
+            raise TypeError(
+                f"'{name}' is written, but a {type(value).__name__} cannot be assigned to"
+            )
+        return value
+    if getattr(value, "null_count", 0) and isinstance(value.null_count, int):
+        raise ValueError(f"'{name}' has nulls: fill or drop them first")
+    try:
+        if isinstance(value, bytes):
+            return np.frombuffer(value, np.uint8)
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        array = np.asarray(
+            value, copy=False if written and not hasattr(value, "__dlpack__") else None
+        )
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        needed = "a writable array" if written else "an array"
+        raise TypeError(
+            f"'{name}' must be {needed}, not a {type(value).__name__} ({error})"
+        ) from None
+    if array.dtype.hasobject:
+        raise TypeError(f"'{name}' must be an array of numbers, not a {type(value).__name__}")
+    return array
+
+
+def _is_store(value: Any) -> bool:
+    sliceable = hasattr(value, "shape") and hasattr(value, "__getitem__")
+    in_memory = (
+        hasattr(value, "__dlpack__") or hasattr(value, "iloc") or isinstance(value, np.generic)
+    )
+    return sliceable and isinstance(getattr(value, "dtype", None), np.dtype) and not in_memory
+
+
+def _unpack_vectors(parameter: Parameter, array: NDArray[Any]) -> NDArray[Any]:
+    """pyopencl's vector dtypes are records with a field for each lane."""
+    element, dtype = parameter.element, array.dtype
+    if (
+        dtype.names
+        and dtype.names[0] == "s0"
+        and dtype.itemsize == element.size
+        and not element.dtype.names
+    ):
+        if dtype[0] == np.empty(0, element.dtype).real.dtype:
+            return array.view((element.dtype, element.tail))
+    return array
+
+
+def _from_python(parameter: Parameter, value: Any) -> NDArray[Any]:
+    """Python's numbers have no width of their own, so they take the parameter's."""
+    name, target, leaf = parameter.name, parameter.element.dtype, value
+    while isinstance(leaf, list | tuple | range) and len(leaf):
+        leaf = leaf[0]
+    if isinstance(leaf, np.ma.MaskedArray):
+        return as_array(parameter, leaf)  # type: ignore[no-any-return]
+    try:
+        typed = isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, _PYTHON_NUMBERS)
+        array = np.asarray(value, target if target.names and not typed else None)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"'{name}' does not make a regular array of {target}: {error}") from None
+    if typed or target.names or array.dtype.kind not in ("biufc" if target.kind == "c" else "biuf"):
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(target)
+    if target.kind in "fc":
+        intact = np.isfinite(result) == np.isfinite(array)
+    else:
+        intact = result == array
+    if not intact.all():
+        raise ValueError(
+            f"'{name}' is {parameter.element.name}, which cannot hold {array[~intact].flat[0]}"
+        )
+    return result
+
+
+def check_array(parameter: Parameter, array: Any) -> None:
+    """Raises unless the array's type suits the parameter, and it can be written if need be."""
+    name, own, needed = parameter.name, array.dtype, parameter.element.dtype
+    reads, writes = parameter.role in READ, parameter.role in WRITTEN
+    if isinstance(array, Resident):
+        fits = own == needed
+    else:
+        fits = (not reads or is_lossless(own, needed)) and (not writes or is_lossless(needed, own))
+    if not fits:
+        remedy = (
+            f"pass an array of {needed}"
+            if writes or own.kind not in "biufc"
+            else f"pass {name}.astype(np.{needed})"
+        )
+        raise TypeError(
+            f"'{name}' has dtype {own}, but '{parameter}' needs {needed}: {remedy}, or declare another type"
+        )
+    if needed.kind == "c" and own.kind != "c" and (parameter.any_shape or array.shape[-1:] == (2,)):
+        raise TypeError(
+            f"'{name}' is real, and could mean pairs or real parts for a {parameter.element.name}: "
+            f"pass {name}.view(np.{needed}) or {name}.astype(np.{needed})"
+        )
+    memory = array.values if isinstance(array, Ragged) else array
+    if writes and isinstance(memory, np.ndarray):
+        if not memory.flags.writeable:
+            raise ValueError(f"'{name}' is written, but the array is read-only")
+        if _overlaps_itself(memory):
+            raise ValueError(f"'{name}' is written, but its elements overlap each other in memory")
+
+
+def _overlaps_itself(array: NDArray[Any]) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (size - 1)
+    return False
+
+
+def is_same_memory(first: Any, second: Any) -> bool | None:
+    """True for the very same items in the same order, None for separate memory, else False."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        if not np.may_share_memory(first, second):
+            return None
+        facts = [
+            (address(a), a.itemsize, a.size, a.flags.c_contiguous or (a.shape, a.strides))
+            for a in (first, second)
+        ]
+        if facts[0] == facts[1]:
+            return True
+        try:
+            return False if np.shares_memory(first, second, max_work=_OVERLAP_EFFORT) else None  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return False
+    if isinstance(first, Resident) and isinstance(second, Resident):
+        if first.buffer != second.buffer:
+            return None
+        a, b = (
+            (r.offset * r.dtype.itemsize, (r.offset + r.size) * r.dtype.itemsize)
+            for r in (first, second)
+        )
+        return a == b if max(a[0], b[0]) < min(a[1], b[1]) else None
+    return True if first is second else None
+
+
+class Scalar:
+    """Turns the values of one scalar parameter into a kernel argument's bytes."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self._parameter = parameter
+        code = (
+            _STRUCT_CODES.get(parameter.element.dtype.str[1:])
+            if parameter.element.lanes == 1
+            else None
+        )
+        self._struct = struct.Struct(code) if code else None
+
+    def pack(self, value: Any) -> bytes | Local:
+        if self._parameter.role is Role.LOCAL:
+            if not isinstance(value, Local):
+                raise TypeError(f"'{self._parameter.name}' is local memory: pass pxl.local(nbytes)")
+            return value
+        if self._struct and type(value) in (int, float):
+            try:
+                return self._struct.pack(value)
+            except (struct.error, OverflowError):
+                pass  # the careful way says why
+        return self._pack_carefully(value)
+
+    def _pack_carefully(self, value: Any) -> bytes:
+        parameter, element = self._parameter, self._parameter.element
+        if element.dtype.kind == "c" and isinstance(value, tuple | list) and len(value) == 2:
+            value = complex(*value)
+        if type(value) is int and element.dtype.kind == "f" and value.bit_length() < 1024:
+            value = float(value)
+        if type(value) is int and value.bit_length() > 63 + (value > 0):
+            raise ValueError(
+                f"'{parameter.name}' is {element.name}, which cannot hold a number that large"
+            )
+        given = as_array(parameter, value)
+        given = _unpack_vectors(parameter, given) if isinstance(given, np.ndarray) else given
+        if element.lanes == 4 and element.name.endswith("3") and np.shape(given) == (3,):
+            given = np.append(given, given[:1])
+        if not isinstance(given, np.ndarray) or given.shape != element.tail:
+            raise TypeError(
+                f"'{parameter.name}' is one {element.name}, but was given shape {np.shape(given)}"
+            )
+        if is_lossless(given.dtype, element.dtype):
+            return given.astype(element.dtype).tobytes()
+        if given.dtype.kind not in "biuf" or element.dtype.names:
+            raise TypeError(f"'{parameter.name}' is {element.name}, but was given {value!r}")
+        with np.errstate(all="ignore"):
+            result = given.astype(element.dtype)
+        pairs = zip(result.ravel().tolist(), given.ravel().tolist(), strict=True)
+        if not all(a == b or (a != a and math.isnan(b)) for a, b in pairs):
+            raise ValueError(f"'{parameter.name}' is {element.name}, which cannot hold {value!r}")
+        return result.tobytes()

@@ -1,0 +1,117 @@
+"""Arrays as a run sees them: a flat line of items in C order, on the host or on a device."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from pxl.functions.shapes import Shape
+from pxl.functions.windows import boxes
+
+
+@attrs.define(eq=False)
+class Resident:
+    """A contiguous array in a device's buffer, `offset` items from its start."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    device: Any
+    buffer: Any
+    offset: int = 0
+    copies: dict[Any, Resident] = attrs.field(factory=dict)
+    """Its contents on other devices. Whoever writes the array clears this."""
+    settle: Callable[[], None] | None = None
+    """Blocks until the work that its owner queued on it is done."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(
+            math.prod(self.shape[i + 1 :]) * self.dtype.itemsize for i in range(len(self.shape))
+        )
+
+
+class HostArray:
+    """Any sliceable `array`, read and written as if it had this `shape` and `dtype`.
+
+    `flat` is its own memory, if that is already laid out as a device needs it.
+    """
+
+    __slots__ = ("_lock", "array", "dtype", "flat", "shape")
+
+    def __init__(self, array: Any, shape: Shape, dtype: np.dtype[Any], direct: bool) -> None:
+        self.array, self.shape, self.dtype = array, shape, dtype
+        self.flat: NDArray[Any] | None = array.ravel() if direct else None
+        self._lock = None if isinstance(array, np.ndarray) else threading.Lock()
+
+    @classmethod
+    def of(cls, array: Any, dtype: np.dtype[Any]) -> HostArray:
+        return cls(array, tuple(array.shape), dtype, is_direct(array, dtype))
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is in a file or some other store, and best read in large pieces."""
+        return self._lock is not None
+
+    def read(self, start: int, into: NDArray[Any]) -> None:
+        if self.flat is not None:
+            copy_items(into, self.flat[start : start + len(into)])
+            return
+        own = self.array.shape
+        # Chunked stores can be read from many threads. Of other objects we know nothing.
+        guard = (
+            self._lock
+            if self._lock and not hasattr(self.array, "chunks")
+            else contextlib.nullcontext()
+        )
+        for box, part in self._parts(start, into):
+            within = zip(box[len(box) - len(own) :], own, strict=True)
+            with guard:
+                block = self.array[tuple(slice(0, 1) if n == 1 else s for s, n in within)]
+            if np.ma.is_masked(block) if self._lock else False:
+                raise ValueError("an input gave masked values: fill them first")
+            np.copyto(part, block, casting="unsafe")
+
+    def write(self, start: int, values: NDArray[Any]) -> None:
+        if self.flat is not None:
+            copy_items(self.flat[start : start + len(values)], values)
+            return
+        for box, part in self._parts(start, values):
+            # Two batches can share a chunk, which a store rewrites whole.
+            with self._lock or contextlib.nullcontext():
+                self.array[box] = part
+
+    def _parts(
+        self, start: int, items: NDArray[Any]
+    ) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
+        done = 0
+        for box in boxes(self.shape, start, start + len(items)):
+            shape = [side.stop - side.start for side in box]
+            yield box, items[done : (done := done + math.prod(shape))].reshape(shape)
+
+
+def is_direct(array: Any, dtype: np.dtype[Any]) -> bool:
+    """Whether a kernel could use the array's own memory."""
+    if not isinstance(array, np.ndarray):
+        return False
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+
+
+def copy_items(target: NDArray[Any], source: NDArray[Any]) -> None:
+    if target.dtype.names:  # numpy would copy field by field
+        target, source = target.view(np.uint8), source.view(np.uint8)
+    target[...] = source
+
+
+def address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])

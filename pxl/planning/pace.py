@@ -1,0 +1,39 @@
+"""Learns how many tasks make a batch of a few milliseconds."""
+
+from __future__ import annotations
+
+import attrs
+
+BATCH_SECONDS = 0.004
+"""Long enough to hide the cost of a launch, and short enough for prompt cancellation."""
+
+_GROWTH = 16
+_BUS_BYTES_PER_SECOND = 10e9
+
+
+@attrs.define
+class Pace:
+    """What one function's batches have taken on one cluster."""
+
+    per_task: float = 0.0
+    """Seconds of kernel time. Zero until a batch has run."""
+    largest: int = 0
+    ceiling: int = 2**28
+    """Lowered when the driver cannot find the memory for a batch."""
+    heavy: bool = False
+    """Whether the kernel takes longer than moving its data does."""
+    scalars: object = None
+    """Those of the latest batch. With others, the same tasks may take much longer."""
+
+    @property
+    def size(self) -> int:
+        return (
+            min(int(BATCH_SECONDS / self.per_task), self.largest * _GROWTH) if self.per_task else 0
+        )
+
+    def observe(self, count: int, seconds: float, moved_bytes: int) -> None:
+        # A run's short last batch is mostly the launch's fixed cost, and says little about tasks.
+        if seconds > BATCH_SECONDS or 4 * count >= self.largest or 4 * count >= self.size:
+            self.per_task = max(seconds, 1e-6) / count
+            self.heavy = seconds > 0.001 and seconds * _BUS_BYTES_PER_SECOND > moved_bytes
+            self.largest = max(self.largest, count)

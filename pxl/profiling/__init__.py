@@ -1,0 +1,1 @@
+"""Statistics, event records and their exports."""

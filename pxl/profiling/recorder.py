@@ -1,0 +1,68 @@
+"""Collects events from every thread, and folds them into statistics and profiles in bulk."""
+
+from __future__ import annotations
+
+import collections
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from pxl.profiling.events import RECORD, Row
+from pxl.profiling.profile import Profile
+from pxl.profiling.stats import Stats, Tally
+
+_FOLD_AT = 512
+
+
+class Account:
+    """The statistics and the profile of one Map, or of a whole runtime."""
+
+    def __init__(self, recorder: Recorder, name: str) -> None:
+        self.name = name
+        self.tally = Tally(recorder.cluster_names)
+        self.profile = Profile(recorder.cluster_names, recorder.fold)
+
+
+class Recorder:
+    def __init__(self, cluster_names: Sequence[str]) -> None:
+        self.cluster_names = cluster_names
+        self._pending: collections.deque[tuple[Account | None, list[Row], str | None]] = (
+            collections.deque()
+        )
+        self._lock = threading.Lock()
+        self.overall = Account(self, "")
+
+    def record(self, account: Account | None, rows: list[Row], ending: str | None = None) -> None:
+        """Notes events, and the status of a run if they end one."""
+        self._pending.append((account, rows, ending))
+        if len(self._pending) >= _FOLD_AT and not self._lock.locked():
+            self.fold()
+
+    def fold(self) -> None:
+        with self._lock:
+            grouped: dict[Account | None, list[Row]] = {}
+            endings: collections.Counter[tuple[Account | None, str | None]] = collections.Counter()
+            for _ in range(len(self._pending)):
+                account, rows, ending = self._pending.popleft()
+                grouped.setdefault(account, []).extend(rows)
+                endings[account, ending] += 1
+            for (account, ending), count in endings.items():
+                if account and ending:
+                    account.tally.endings[ending] += count
+                    self.overall.tally.endings[ending] += count
+            parts = [(account, np.array(rows, RECORD)) for account, rows in grouped.items()]
+            for account, records in parts:
+                if account:
+                    account.tally.add(records)
+                    account.profile.add(records, account.name)
+                self.overall.profile.add(records, account.name if account else "transfer")
+            if parts:
+                self.overall.tally.add(
+                    parts[0][1] if len(parts) == 1 else np.concatenate([r for _, r in parts])
+                )
+
+    def stats(self, account: Account, builds: int, cache_hits: int) -> Stats:
+        self.fold()
+        with self._lock:
+            return account.tally.snapshot(builds, cache_hits)

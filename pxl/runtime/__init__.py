@@ -1,0 +1,1 @@
+"""The trio scheduler, and the objects that users hold: Runtime, Map, Run and Stream."""

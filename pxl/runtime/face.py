@@ -1,0 +1,144 @@
+"""Faces: how the user's side of a call reaches the trio scheduler, and waits for it.
+
+Under trio the two sides are one event loop. Under asyncio and in blocking code the scheduler has
+a thread of its own. Code on the user's side awaits nothing but a face, so it is written once.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar
+
+import trio
+
+T = TypeVar("T")
+
+CLOSED = "this pxl runtime is closed"
+
+
+class Signal(Protocol):
+    """An event that the scheduler sets and the user's side awaits."""
+
+    def set(self) -> None: ...
+    def is_set(self) -> bool: ...
+    def wait(self) -> Awaitable[object]: ...
+
+
+class Face(abc.ABC):
+    token: trio.lowlevel.TrioToken
+    patience = 0.0003
+    """For how many seconds the user's side may poll the device, rather than hand a run over."""
+
+    @abc.abstractmethod
+    def signal(self) -> Signal: ...
+
+    @abc.abstractmethod
+    def checkpoint(self) -> Awaitable[object]:
+        """On the user's side: lets other tasks run, and raises if this one is cancelled."""
+
+    @abc.abstractmethod
+    def run(self, function: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
+        """On the user's side: runs a trio function in the scheduler.
+
+        Cancellation is passed on, and comes back only once the function has ended.
+        """
+
+    @abc.abstractmethod
+    async def call(self, callback: Callable[..., Any], *args: Any) -> Any:
+        """In the scheduler: runs a plain or async function of the user's, where the user expects."""
+
+    def post(self, function: Callable[[], object]) -> None:
+        """From any thread: has the scheduler call `function`, which must not raise."""
+        with contextlib.suppress(trio.RunFinishedError):
+            self.token.run_sync_soon(function)
+
+
+async def call_and_await(callback: Callable[..., Any], *args: Any) -> Any:
+    result = callback(*args)
+    return await result if inspect.isawaitable(result) else result
+
+
+class TrioFace(Face):
+    def __init__(self) -> None:
+        self.token = trio.lowlevel.current_trio_token()
+
+    def signal(self) -> Signal:
+        return trio.Event()
+
+    def checkpoint(self) -> Awaitable[object]:
+        return trio.lowlevel.checkpoint()
+
+    def run(self, function: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
+        return function(*args)
+
+    async def call(self, callback: Callable[..., Any], *args: Any) -> Any:
+        return await call_and_await(callback, *args)
+
+
+class ThreadFace(Face):
+    """A face whose scheduler runs in a thread. `interruptions` are how its callers are cancelled."""
+
+    interruptions: tuple[type[BaseException], ...] = (KeyboardInterrupt,)
+
+    def __init__(self) -> None:
+        started, self._stop = threading.Event(), trio.Event()
+
+        async def serve() -> None:
+            self.token = trio.lowlevel.current_trio_token()
+            started.set()
+            await self._stop.wait()
+
+        # A daemon, so that a script that never closes its runtime still reaches its exit handlers.
+        self._thread = threading.Thread(
+            target=trio.run, args=(serve,), name="pxl scheduler", daemon=True
+        )
+        self._thread.start()
+        started.wait()
+
+    def stop(self) -> None:
+        self.post(self._stop.set)
+        self._thread.join()
+
+    async def run(self, function: Callable[..., Awaitable[T]], *args: Any) -> T:
+        done, scope, context = self.signal(), trio.CancelScope(), contextvars.copy_context()
+        results: list[T] = []
+        errors: list[BaseException] = []
+        spawned = False
+
+        async def work() -> None:
+            try:
+                with scope:
+                    results.append(await function(*args))
+            except BaseException as error:  # any that got out would end the scheduler
+                errors.append(RuntimeError(CLOSED) if isinstance(error, trio.Cancelled) else error)
+            finally:
+                done.set()
+
+        def spawn() -> None:
+            nonlocal spawned
+            spawned = True
+            try:
+                trio.lowlevel.spawn_system_task(work, context=context)
+            except RuntimeError:  # trio is shutting down
+                done.set()
+
+        try:
+            self.token.run_sync_soon(spawn)
+            await done.wait()
+        except trio.RunFinishedError:
+            pass
+        except self.interruptions:
+            self.post(scope.cancel)
+            self.post(lambda: spawned or done.set())  # Ctrl-C can come before `spawn` is queued
+            while not done.is_set():
+                with contextlib.suppress(*self.interruptions):
+                    await done.wait()
+            raise
+        if not results:
+            raise errors.pop() if errors else RuntimeError(CLOSED)
+        return results.pop()

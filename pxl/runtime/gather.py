@@ -1,0 +1,256 @@
+"""Gathers concurrent `submit`s into batches.
+
+Each request copies its rows into an open group. The scheduler takes a group as soon as it has
+room for one, so groups grow only while the device is busy, and nothing ever waits on a timer.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pxl.errors import Cancelled, KernelErrors, TaskError
+from pxl.functions.function import name_arguments
+from pxl.functions.shapes import infer_shapes
+from pxl.functions.signature import RETURNED, SPLIT, Parameter, Role
+from pxl.opencl.drivers import check_not_forked
+from pxl.planning.arguments import check_array
+from pxl.planning.arrays import Resident
+from pxl.runtime.execution import task_error
+from pxl.runtime.face import Signal
+from pxl.runtime.map_base import MapBase
+from pxl.runtime.settings import Settings
+
+MAX_REQUESTS = 4096
+MAX_BYTES = 64 << 20
+"""The queue's bounds. Past either, callers wait."""
+
+_IN_FLIGHT = 2
+_MAX_KINDS = 1024
+
+
+@attrs.define(eq=False)
+class _Group:
+    """Requests whose rows have the same shapes, and whose other arguments are the same."""
+
+    key: object
+    shared: dict[str, Any]
+    shapes: list[tuple[int, ...]]
+    settings: Settings
+    cancellations: int
+    done: Signal
+    context: contextvars.Context = attrs.field(factory=contextvars.copy_context)
+    rows: list[list[bytes] | None] = attrs.field(factory=list)
+    """For each request, a copy of each split input; None once it has been cancelled."""
+    nbytes: int = 0
+    places: list[int] = attrs.field(factory=list)
+    """For each request, its task in the run."""
+    outputs: list[Any] = attrs.field(factory=list)
+    changed: list[Any] = attrs.field(factory=list)
+    failures: dict[int, int] = attrs.field(factory=dict)
+    unfinished: set[int] = attrs.field(factory=set)
+    error: BaseException | None = None
+
+
+class Gatherer:
+    def __init__(self, map: MapBase) -> None:
+        self._map, self._scheduler, self._recipe = map, map._scheduler, map.function.recipe
+        signature = map._signature
+        self._split = signature.having(Role.IN, Role.INOUT)
+        self._whole = [p for p in self._recipe.parameters.values() if p.role is Role.WHOLE]
+        self._inouts = [position for position, p in enumerate(self._split) if p.role is Role.INOUT]
+        self._lock = threading.Lock()
+        self._open: dict[object, _Group] = {}
+        self._queue: collections.deque[_Group] = collections.deque()
+        self._checked: set[object] = set()
+        self._requests = self._bytes = self._pumps = self._submitted = 0
+
+    async def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        map, scheduler = self._map, self._scheduler
+        values = map._preset | name_arguments(map._signature, args, kwargs)
+        rows, key = self._check(values, kwargs)
+        copies = [
+            row.astype(p.element.dtype, copy=False).tobytes()
+            for p, row in zip(self._split, rows, strict=True)
+        ]
+        while True:
+            with self._lock:
+                scheduler.check_open()
+                if not self._queue or (self._requests < MAX_REQUESTS and self._bytes < MAX_BYTES):
+                    group, index = self._join(key, values, rows, copies)
+                    break
+                oldest = self._queue[0]
+            await oldest.done.wait()
+        try:
+            await group.done.wait()
+        except BaseException:
+            group.rows[index] = None
+            raise
+        return self._answer(group, group.places[index], rows)
+
+    def _check(self, values: dict[str, Any], kwargs: dict[str, Any]) -> tuple[list[Any], object]:
+        """The request's rows, and a key that is equal for requests that can share a batch."""
+        map, binder, settings = self._map, self._map._binder, self._map._settings
+        check_not_forked()
+        values.update(self._recipe.constants)
+        arrays = {}
+        for parameter in (*self._split, *self._whole):
+            if (array := values.get(parameter.name)) is None:
+                raise binder.missing(parameter.name)
+            arrays[parameter.name] = (
+                array if type(array) is np.ndarray else binder.convert(parameter, array)
+            )
+        rows = [arrays[p.name] for p in self._split]
+        kind = (settings.sizes, *[(type(a), a.shape, a.dtype) for a in arrays.values()])
+        if (
+            kind not in self._checked
+            or self._inouts
+            or "out" in kwargs
+            or (self._recipe.channels and not settings.on_message)
+        ):
+            self._check_fully(arrays, kwargs, settings)
+            if len(self._checked) > _MAX_KINDS:
+                self._checked.clear()
+            self._checked.add(kind)
+        scalars = binder.pack_scalars(values).values()
+        return rows, (
+            kind,
+            id(settings),
+            map._cancellations,
+            *scalars,
+            *[id(values[p.name]) for p in self._whole],
+        )
+
+    def _check_fully(
+        self, arrays: dict[str, Any], kwargs: dict[str, Any], settings: Settings
+    ) -> None:
+        signature = self._map._signature
+        if signature.kind == "kernel" or signature.having(Role.SUM):
+            raise TypeError(
+                f"submit cannot keep callers apart in {signature}: it is a plain kernel, or has a sum"
+            )
+        if "out" in kwargs:
+            raise TypeError("submit allocates its outputs, so it takes no out=")
+        if self._recipe.channels and not settings.on_message:
+            raise ValueError(
+                f"'{self._recipe.channels[0].name}' is a message channel, so the Map needs an on_message"
+            )
+        for name, array in arrays.items():
+            parameter: Parameter = self._recipe.parameters[name]
+            check_array(parameter, array)
+            rank = len(parameter.extents) + len(parameter.element.tail)
+            if parameter.role in SPLIT and (
+                not isinstance(array, np.ndarray) or array.ndim != rank
+            ):
+                given = "a DeviceArray" if isinstance(array, Resident) else f"shape {array.shape}"
+                raise ValueError(
+                    f"submit takes one row of '{parameter}' in host memory, not {given}"
+                )
+        infer_shapes(
+            self._recipe, {name: tuple(a.shape) for name, a in arrays.items()}, settings.extents, ()
+        )
+
+    def _join(
+        self, key: object, values: dict[str, Any], rows: list[Any], copies: list[bytes]
+    ) -> tuple[_Group, int]:
+        if (group := self._open.get(key)) is None:
+            parameters, map = self._recipe.parameters, self._map
+            shared = {n: v for n, v in values.items() if parameters[n].role not in SPLIT | RETURNED}
+            done = self._scheduler.face.signal()
+            group = self._open[key] = _Group(
+                key, shared, [r.shape for r in rows], map._settings, map._cancellations, done
+            )
+            self._queue.append(group)
+            if self._pumps < _IN_FLIGHT:
+                self._pumps += 1
+                self._scheduler.spawn_soon(self._pump)
+        group.rows.append(copies)
+        nbytes = sum(len(copy) for copy in copies)
+        group.nbytes += nbytes
+        self._requests, self._bytes = self._requests + 1, self._bytes + nbytes
+        return group, len(group.rows) - 1
+
+    def _answer(self, group: _Group, task: int, rows: list[Any]) -> Any:
+        if group.error and (
+            task in group.unfinished or not isinstance(group.error, TaskError | Cancelled)
+        ):
+            if isinstance(group.error, Cancelled):  # the run's own has everybody's outputs
+                raise Cancelled(f"this submit to '{self._map.function.name}' was cancelled")
+            raise group.error.with_traceback(None)
+        # Copies, since a view would let the caller reach the other rows.
+        outputs = [output[task].copy() for output in group.outputs]
+        result = outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+        if task in group.failures:
+            errors = KernelErrors(np.zeros(1, np.int64), np.array([group.failures[task]], np.int32))
+            raise task_error(self._recipe, errors, None)
+        for position, changed in zip(self._inouts, group.changed, strict=True):
+            rows[position][...] = changed[task]
+        return result
+
+    async def _pump(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._pumps -= 1
+                    return
+                group = self._queue.popleft()
+                del self._open[group.key]
+                self._requests, self._bytes = (
+                    self._requests - len(group.rows),
+                    self._bytes - group.nbytes,
+                )
+            try:
+                await self._run(group)
+            except Exception as error:
+                group.error, group.unfinished = error, set(range(len(group.rows)))
+            finally:
+                group.done.set()
+
+    async def _run(self, group: _Group) -> None:
+        map, scheduler = self._map, self._scheduler
+        requests = list(group.rows)
+        live = [rows for rows in requests if rows is not None]
+        group.places = (np.cumsum([rows is not None for rows in requests]) - 1).tolist()
+        if group.cancellations != map._cancellations or scheduler.aborting:
+            raise Cancelled("cancelled before it began")
+        if not live:
+            return
+        values = dict(group.shared)
+        for position, (parameter, shape) in enumerate(zip(self._split, group.shapes, strict=True)):
+            joined = bytearray().join([rows[position] for rows in live])
+            values[parameter.name] = np.frombuffer(joined, parameter.element.dtype).reshape(
+                len(live), *shape
+            )
+        first, self._submitted = self._submitted, self._submitted + len(live)
+        job = map._binder.bind(values, group.settings.sizes, len(live), None, first)
+        job.clear = True
+        group.outputs = [values[p.name] for p in map._signature.outputs]
+        group.changed = [values[self._split[position].name] for position in self._inouts]
+        for output in group.outputs:
+            output.view(np.uint8).fill(0)
+        # One caller's failure must not hold up the others.
+        settings = (
+            attrs.evolve(group.settings, fail_fast=False)
+            if group.settings.fail_fast
+            else group.settings
+        )
+        execution = map._execution(job, settings)
+        try:
+            if run := group.context.run(map._try_shortcut, execution):
+                run.seen = True
+                scheduler.start(run)
+                await run.ended.wait()
+                run.result()
+        except (TaskError, Cancelled) as error:
+            errors = execution.ledger.kernel_errors
+            group.error, group.failures = (
+                error,
+                dict(zip((errors.tasks - first).tolist(), errors.codes.tolist(), strict=True)),
+            )
+            group.unfinished = {task for tasks in execution.ledger.waiting for task in tasks}

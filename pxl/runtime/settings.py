@@ -1,0 +1,101 @@
+"""A Map's settings."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, TypedDict
+
+import attrs
+
+from pxl.planning.ledger import Messages, Progress
+from pxl.runtime.stream import Stream
+
+
+class Locality(enum.Enum):
+    """How a run uses the clusters that its Map has chosen."""
+
+    SPREAD = "spread"
+    """All of them: each takes batches as it becomes free."""
+    COMPACT = "compact"
+    """One: the first that is free, or else the least busy."""
+
+
+class MapOptions(TypedDict, total=False):
+    """The keyword arguments of `Runtime.map`. Each is also an attribute of the Map."""
+
+    batch_size: int | None
+    clusters: int | None
+    locality: Locality
+    stream: Stream | None
+    on_complete: Callable[[Any], object] | None
+    on_error: Callable[[Any, BaseException], object] | None
+    on_message: Callable[[Messages], object] | None
+    on_progress: Callable[[Progress], object] | None
+    fail_fast: bool
+    extents: Mapping[str, int]
+    team_size: int | None
+    message_capacity: int | None
+
+
+def _count(value: Any, field: attrs.Attribute[Any]) -> int | None:
+    if value is not None and (not isinstance(value, numbers.Integral) or isinstance(value, bool)):
+        raise TypeError(f"{field.name} must be an int or None, not {value!r}")
+    if value is not None and value < 1:
+        raise ValueError(
+            f"{field.name} must {'select a cluster' if field.name == 'clusters' else 'be positive'}, but is {value}"
+        )
+    return None if value is None else int(value)
+
+
+def _callback(settings: Settings, field: attrs.Attribute[Any], value: Any) -> None:
+    if value is not None and not callable(value):
+        raise TypeError(f"{field.name} must be a function or None, not {value!r}")
+
+
+def as_extents(given: Mapping[str, int] | None) -> Mapping[str, int]:
+    for name, size in (given or {}).items():
+        if not isinstance(size, numbers.Integral) or size < 0:
+            raise ValueError(f"extents must be whole numbers from 0 up, but {name} is {size!r}")
+    return MappingProxyType({name: int(size) for name, size in (given or {}).items()})
+
+
+_COUNT = attrs.Converter(_count, takes_field=True)
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Frozen, so that a run keeps those it started with."""
+
+    batch_size: int | None = attrs.field(default=None, converter=_COUNT)
+    clusters: int | None = attrs.field(default=None, converter=_COUNT)
+    locality: Locality = attrs.field(default=Locality.SPREAD, converter=Locality)
+    stream: Stream | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.instance_of(Stream))
+    )
+    on_complete: Callable[[Any], object] | None = attrs.field(default=None, validator=_callback)
+    on_error: Callable[[Any, BaseException], object] | None = attrs.field(
+        default=None, validator=_callback
+    )
+    on_message: Callable[[Messages], object] | None = attrs.field(default=None, validator=_callback)
+    on_progress: Callable[[Progress], object] | None = attrs.field(
+        default=None, validator=_callback
+    )
+    fail_fast: bool = attrs.field(default=False, converter=bool)
+    extents: Mapping[str, int] = attrs.field(factory=dict, converter=as_extents)
+    team_size: int | None = attrs.field(default=None, converter=_COUNT)
+    message_capacity: int | None = attrs.field(default=None, converter=_COUNT)
+
+    sizes: tuple[tuple[str, int], ...] = attrs.field(init=False)
+    """The `extents`, in a form that can be hashed."""
+    unwatched: bool = attrs.field(init=False)
+    """Whether a call has no callback to wait for, and no place in a stream."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.team_size and self.team_size & (self.team_size - 1):
+            raise ValueError(f"team_size must be a power of two, not {self.team_size}")
+        watchers = (self.stream, self.on_complete, self.on_error, self.on_message, self.on_progress)
+        object.__setattr__(self, "unwatched", all(watcher is None for watcher in watchers))
+        object.__setattr__(self, "sizes", tuple(sorted(self.extents.items())))

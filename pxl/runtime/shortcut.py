@@ -1,0 +1,132 @@
+"""Runs a small call in the caller's own thread.
+
+Each hop between threads costs more than a small kernel does. So a call that fits one quick batch
+borrows a spare lane and polls it for a moment. If the batch is not done by then, the scheduler
+takes it over.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from pxl.opencl.batches import Batch
+from pxl.opencl.clusters import SMALL_CHUNK_BYTES, Cluster
+from pxl.opencl.lanes import Lane
+from pxl.opencl.programs import ProgramCache
+from pxl.opencl.routes import Route
+from pxl.planning.arrays import HostArray, Resident
+from pxl.planning.ledger import Status, Yield
+from pxl.runtime.execution import Execution
+
+_LANES = 2
+_MAX_BYTES = 2 * SMALL_CHUNK_BYTES + (64 << 10)
+
+
+class Shortcut:
+    def __init__(
+        self, lock: contextlib.AbstractContextManager[Any], programs: ProgramCache, patience: float
+    ) -> None:
+        self._lock, self._programs, self._patience = lock, programs, patience
+        self._spare: dict[Cluster, list[Lane]] = {}
+        self._out: dict[Cluster, int] = {}
+        self._open = True
+
+    @property
+    def busy(self) -> bool:
+        return any(self._out.values())
+
+    def equip(self, cluster: Cluster) -> None:
+        """Opens the spare lanes, or replaces those lost to errors. This blocks."""
+        while len(self._spare.setdefault(cluster, [])) + self._out.setdefault(cluster, 0) < _LANES:
+            self._spare[cluster].append(cluster.new_lane(2 * _MAX_BYTES))  # a full slab would block
+
+    def close(self) -> None:
+        with self._lock:
+            self._open = False
+
+    def free(self) -> None:
+        self._spare.clear()
+
+    def attempt(self, execution: Execution, route: Route) -> Callable[[], None] | None:
+        """Runs the call if it suits. If its batch is still going, returns a blocking way to finish it."""
+        cluster, ledger = route.cluster, execution.ledger
+        if not self._suits(execution, route):
+            return None
+        with self._lock:
+            if not (self._open and self._spare.get(cluster)):
+                return None
+            lane = self._spare[cluster].pop()
+            self._out[cluster] += 1
+            self._programs.hits += len(route.steps)
+        execution.routes[cluster], execution.clusters, ledger.status = (
+            route,
+            [cluster],
+            Status.RUNNING,
+        )
+        tasks = ledger.claim(ledger.total)
+        try:
+            batch = execution.start_batch(lane, cluster, tasks)
+            deadline = perf_counter() + self._patience
+            while not lane.is_done():
+                if perf_counter() > deadline:
+                    lane.brief = False
+                    return functools.partial(self._finish, execution, lane, cluster, batch)
+        except BaseException as error:
+            self._settle(execution, lane, cluster, tasks, error)
+        else:
+            self._finish(execution, lane, cluster, batch)
+        return None
+
+    def _suits(self, execution: Execution, route: Route) -> bool:
+        job, cluster, count = execution.job, route.cluster, execution.ledger.total
+        plan, most = job.plan, execution.settings.batch_size or route.pace.size
+        if not (job.in_memory and 0 < route.pace.per_task * count < 0.7 * self._patience):
+            return False
+        if count > min(most, route.pace.ceiling) and not plan.launch:
+            return False
+        if plan.resident:
+            for array in job.arrays.values():
+                if isinstance(array, Resident) and (
+                    array.settle or array.copies or array.device is not cluster.device
+                ):
+                    return False
+        if plan.sums and not all(
+            isinstance(job.arrays[s.name], HostArray) and not s.once for s in plan.sums
+        ):
+            return False
+        if route.scratch_bytes and (
+            count > route.piece or route.scratch_bytes * count > cluster.chunk
+        ):
+            return False
+        return execution.moved_bytes(cluster, 0, count) <= min(_MAX_BYTES, cluster.chunk // 2)
+
+    def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
+        result: Yield | BaseException | None
+        try:
+            result = execution.finish_batch(lane, cluster, batch)
+        except BaseException as error:
+            result = error
+        self._settle(execution, lane, cluster, batch.tasks, result)
+
+    def _settle(
+        self,
+        execution: Execution,
+        lane: Lane,
+        cluster: Cluster,
+        tasks: range,
+        result: Yield | BaseException | None,
+    ) -> None:
+        try:
+            lane.end()
+        finally:
+            with self._lock:
+                self._out[cluster] -= 1
+                if not isinstance(
+                    result, Exception
+                ):  # after a failed command, a queue may fail all that follow
+                    self._spare[cluster].append(lane)
+                execution.settle(cluster, tasks, result)
