@@ -1,0 +1,59 @@
+task gelu(in float x, out float *y) {
+    *y = 0.5f * x * (1 + tanh(0.7978846f * (x + 0.044715f * x * x * x)));
+}
+
+task scale(in float x, out float *y) { *y = 2 * x + 1; }
+
+// The price of a call option, from the spot, the strike and the years to expiry.
+task option(in float spot, in float strike, in float years, out float *price) {
+    const float spread = 0.3f * sqrt(years);
+    const float d1 = (log(spot / strike) + 0.065f * years) / spread, d2 = d1 - spread;
+    *price = 0.5f * (spot * erfc(-d1 * M_SQRT1_2_F)
+                     - strike * exp(-0.02f * years) * erfc(-d2 * M_SQRT1_2_F));
+}
+
+team task softmax(in float x[N], out float y[N]) {
+    float top = -INFINITY, total = 0;
+    pxl_each(i, N) top = fmax(top, x[i]);
+    top = pxl_max(top);
+    pxl_each(i, N) total += y[i] = exp(x[i] - top);
+    const float share = 1 / pxl_sum(total);
+    pxl_each(i, N) y[i] *= share;
+}
+
+team task layer_norm(in float x[N], out float y[N]) {
+    float total = 0, squares = 0;
+    pxl_each(i, N) total += x[i];
+    const float mean = pxl_sum(total) / N;
+    pxl_each(i, N) squares += (x[i] - mean) * (x[i] - mean);
+    const float factor = rsqrt(pxl_sum(squares) / N + 1e-5f);
+    pxl_each(i, N) y[i] = (x[i] - mean) * factor;
+}
+
+task nearest(in float point[D], whole float centres[K][D], out float *distance) {
+    float least = INFINITY;
+    for (int k = 0; k < K; k++) {
+        float squares = 0;
+        for (int i = 0; i < D; i++) squares += (point[i] - centres[k][i]) * (point[i] - centres[k][i]);
+        least = fmin(least, squares);
+    }
+    *distance = least;
+}
+
+// Heavy and uneven: the Collatz steps from a number down to 1.
+task collatz(in int start, out int *steps) {
+    int count = 0;
+    for (uint n = start; n != 1; count++) n = n & 1 ? 3 * n + 1 : n / 2;
+    *steps = count;
+}
+
+// A few microseconds of arithmetic for each thousand steps, with almost no data.
+task spin(int steps, out float *y) {
+    float value = pxl_task % 1000;
+    for (int i = 0; i < steps; i++) value = value * 0.999f + 1;
+    *y = value;
+}
+
+task chatter(message int number) { pxl_emit(number, pxl_task); }
+
+task twice(in float y, out float *z) { *z = 2 * y; }

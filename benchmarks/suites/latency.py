@@ -1,0 +1,101 @@
+"""Small calls: one round trip at a time, and a thousand callers at once."""
+
+import statistics
+import threading
+from time import perf_counter
+
+import numpy as np
+
+import pxl
+from benchmarks.by_hand import ByHand
+from benchmarks.faces import in_each_loop
+from benchmarks.harness import close_to
+from benchmarks.workloads import KERNELS
+
+X = np.random.default_rng(0).random(1024, np.float32)
+CHECK = close_to(2 * X + 1)
+
+
+def run(bench):
+    hand, m = ByHand(bench.rt), bench.rt.map(KERNELS["scale"])
+    usual = hand.round_trip()
+    bench.compare(
+        "4 KiB, blocking",
+        lambda: m(X),
+        {"pyopencl": lambda: usual(X)},
+        CHECK,
+        needed={"pyopencl": 1},
+    )
+
+    async def body(face, rt, to_thread, together):
+        await one_at_a_time(bench, face, rt.map(KERNELS["scale"]), lambda x: to_thread(usual, x))
+        own = threading.local()
+
+        def one_launch(x):
+            if not hasattr(own, "call"):
+                own.call = hand.round_trip()
+            return own.call(x)
+
+        rows = pxl.Module(
+            "team task scale(in float x[N], out float y[N]) { pxl_each(i, N) y[i] = 2 * x[i] + 1; }"
+        )
+        await many_callers(
+            bench, face, rt.map(rows["scale"]).submit, lambda x: to_thread(one_launch, x), together
+        )
+
+    in_each_loop(bench, body)
+
+
+async def one_at_a_time(bench, face, ours, theirs):
+    if not bench.wants(name := f"4 KiB, {face}"):
+        return
+    samples = {ours: [], theirs: []}
+    for _ in range(5):
+        for call, times in samples.items():
+            for _ in range(20 if bench.quick else 400):
+                began = perf_counter()
+                y = await call(X)
+                times.append(perf_counter() - began)
+            CHECK(y)
+    ours_time, their_time = map(statistics.median, samples.values())
+    peer = "pyopencl in to_thread"
+    bench.ratios(name, ours_time, {peer: their_time}, needed={peer: 3 if face == "trio" else 2})
+
+
+async def many_callers(bench, face, ours, theirs, together):
+    if not bench.wants(name := f"submit, 1,000 callers, {face}"):
+        return
+    rows = np.random.default_rng(0).random((1000, 256), np.float32)
+
+    async def measure(call, rounds):
+        waits, answers = [], np.zeros_like(rows)
+
+        def caller(number):
+            async def requests():
+                for _ in range(rounds):
+                    began = perf_counter()
+                    answers[number] = await call(rows[number])
+                    waits.append(perf_counter() - began)
+
+            return requests
+
+        began = perf_counter()
+        await together([caller(number) for number in range(len(rows))])
+        rate = len(waits) / (perf_counter() - began)
+        close_to(2 * rows + 1)(answers)
+        p50, p99 = np.percentile(waits, [50, 99]) * 1e3
+        return rate, f"{rate:,.0f}/s, p50 {p50:.1f} ms, p99 {p99:.1f} ms"
+
+    await measure(ours, 2), await measure(theirs, 1)
+    rounds = 1 if bench.quick else 8
+    (our_rate, our_text), (their_rate, their_text) = (
+        await measure(ours, 4 * rounds),
+        await measure(theirs, rounds),
+    )
+    bench.figure(
+        f"{name} / a launch each in to_thread",
+        our_rate / their_rate,
+        "x",
+        f"{our_text} against {their_text}",
+        5,
+    )

@@ -1,0 +1,151 @@
+"""Large arrays, numpy in to numpy out, and data that stays on the device."""
+
+import time
+
+import numpy as np
+
+from benchmarks.by_hand import ByHand
+from benchmarks.harness import optional
+from benchmarks.workloads import KERNELS, TORCH, UNLIKE, Workload, gelu, layer_norm, scale, softmax
+
+MIB = 1 << 20
+BUS_BOUND = [Workload(gelu), Workload(softmax, (1024,))]
+
+
+def run(bench):
+    if not bench.gpu:
+        on_a_cpu(bench)
+        return
+    for workload in BUS_BOUND:
+        across_the_bus(bench, workload)
+    pinned(bench, Workload(scale))
+    for formula, width in [
+        (softmax, 1024),
+        (softmax, 77),
+        (softmax, 5000),
+        (layer_norm, 777),
+        (layer_norm, 4096),
+    ]:
+        resident(bench, Workload(formula, (width,)))
+    waiting(bench)
+
+
+def on_a_cpu(bench):
+    nbytes, over_numba, over_best = (1 if bench.quick else 128) * MIB, [], []
+    for workload in UNLIKE:
+        if not bench.wants(workload.name):
+            continue
+        inputs, out, check = workload.data(nbytes)
+        m, peers = workload.map(bench.rt), workload.usual_peers(False, inputs, out)
+        ours = lambda: m(*inputs, out=out)  # noqa: B023, E731
+        ratios = bench.compare(
+            workload.name, ours, peers, check, nbytes=nbytes, needed={"Numba": bench.intel or None}
+        )
+        over_numba.append(ratios["Numba"])
+        over_best.append(min(ratios.values()))
+        if not bench.intel and workload in BUS_BOUND:
+            hand, name = ByHand(bench.rt), workload.formula.__name__
+            times = bench.time(
+                {"pxl": ours} | {g: hand.in_place(name, *inputs, out, g) for g in (1, 16, 256)},
+                check,
+            )
+            peer = {"launch by hand": min(times[g] for g in (1, 16, 256))}
+            bench.ratios(
+                workload.name, times["pxl"], peer, nbytes=nbytes, needed={"launch by hand": 0.95}
+            )
+    bench.geometric_mean("mean / Numba", over_numba, 3 if bench.intel else None)
+    bench.geometric_mean("mean / the best peer for each", over_best, 2 if bench.intel else None)
+
+
+def across_the_bus(bench, workload):
+    m = workload.map(bench.rt)
+    for mib, needed in [(4, None)] if bench.quick else [(64, 3), (1024, 5)]:
+        if not bench.wants(name := f"{workload.name}, {mib} MiB"):
+            continue
+        (x,), out, check = workload.data(mib * MIB)
+        for label, target, ratio in [(name, out, needed), (f"{name}, allocated", None, 5)]:
+            peers = workload.usual_peers(True, [x], target)
+            bench.compare(
+                label,
+                lambda: m(x, out=target),
+                peers,
+                check,
+                nbytes=x.nbytes,
+                needed={"CuPy": ratio},
+            )  # noqa: B023
+
+
+def pinned(bench, workload):
+    if not (cupy := optional("cupy")) or not bench.wants("rt.empty"):
+        return
+    import cupyx
+
+    (x,), _, check = workload.data((4 if bench.quick else 1024) * MIB)
+    ours_in, ours_out = bench.rt.empty(x.shape), bench.rt.empty(x.shape)
+    their_in, their_out = cupyx.empty_like_pinned(x), cupyx.empty_like_pinned(x)
+    ours_in[...] = their_in[...] = x
+    kernel = cupy.ElementwiseKernel("float32 x", "float32 y", "y = 2 * x + 1")
+    step = 4 * MIB
+    lanes = [(cupy.cuda.Stream(non_blocking=True), cupy.empty(step, np.float32)) for _ in range(4)]
+
+    def pipelined():
+        for number, start in enumerate(range(0, len(x), step)):
+            stream, buffer = lanes[number % len(lanes)]
+            part = buffer[: len(x) - start]
+            with stream:
+                part.set(their_in[start : start + step])
+                kernel(part, part).get(out=their_out[start : start + step], blocking=False)
+        cupy.cuda.Device().synchronize()
+        return their_out
+
+    m, peer = workload.map(bench.rt), "CuPy pipelined by hand"
+    bench.compare(
+        "rt.empty arrays",
+        lambda: m(ours_in, out=ours_out),
+        {peer: pipelined},
+        check,
+        nbytes=x.nbytes,
+        needed={peer: 0.95},
+    )
+
+
+def resident(bench, workload):
+    if not (torch := optional("torch")) or not bench.wants(name := f"resident {workload.name}"):
+        return
+    (x,), out, check = workload.data((4 if bench.quick else 512) * MIB)
+    copies = 1 if bench.quick else 8  # so that the kernel's time, not the launch's, is what counts
+    m, tensor = workload.map(bench.rt), torch.from_numpy(x).cuda().repeat(copies, 1)
+    source = bench.rt.to_device(np.broadcast_to(x, (copies, *x.shape)))
+    target = bench.rt.device_empty(source.shape)
+
+    def theirs():
+        result = TORCH[workload.formula](torch, tensor)
+        torch.cuda.synchronize()
+        return result
+
+    times = bench.time({"pxl": lambda: m(source, out=target), "PyTorch": theirs}, seconds=0.2)
+    check(m(bench.rt.to_device(x), out=bench.rt.device_empty(x.shape)).get(out))
+    check(theirs()[: len(x)].cpu().numpy())
+    bench.ratios(name, times.pop("pxl"), times, nbytes=source.nbytes, needed={"PyTorch": 0.9})
+
+
+def waiting(bench):
+    m = bench.rt.map(KERNELS["spin"])
+    for name, tasks, steps in [
+        ("one long kernel", 1 << 16, 40_000_000),
+        ("many batches", 1 << 28, 50_000),
+    ]:
+        if bench.wants(label := f"CPU used while waiting on {name}") and not bench.quick:
+            out = bench.rt.device_empty(tasks)
+            m(1, out=out)
+            began, cpu = time.perf_counter(), time.process_time()
+            m(steps, out=out)
+            wall = time.perf_counter() - began
+            bench.figure(
+                label,
+                100 * (time.process_time() - cpu) / wall,
+                "%",
+                f"{wall:.2f} s",
+                10,
+                at_most=True,
+            )
