@@ -1,4 +1,4 @@
-"""Files that pxl writes: never half-written under their final name, and caches private to the user."""
+"""Files that pxl writes: never half-written under their final name, and private caches."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def cache_folder(name: str) -> Path:
-    """A folder of pxl's cache. Raises `OSError` if it cannot be made, or others could write to it."""
+    """A folder of pxl's cache. Raises `OSError` if it cannot be made, or is not private."""
     root = Path(os.environ.get("PXL_CACHE_DIR") or platformdirs.user_cache_path("pxl"))
     folder = root / name
     root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -66,7 +66,8 @@ def load(path: Path) -> list[Recipe]:
             manifest = json.loads(file.read("module.json"))
             if manifest["version"] > VERSION:
                 raise BuildError(
-                    f"{path} has format {manifest['version']}, and this pxl reads up to {VERSION}: upgrade pxl"
+                    f"{path} has format {manifest['version']}, and this pxl reads up to "
+                    f"{VERSION}: upgrade pxl"
                 )
             codes = [_code(file, number, facts) for number, facts in enumerate(manifest["codes"])]
             return [

@@ -10,14 +10,23 @@ from pxl.errors import BuildError
 from pxl.functions.extents import Extent, is_compiled
 from pxl.functions.headers import Header, Outline
 from pxl.functions.signature import Parameter, Role
-from pxl.functions.statements import statement_end
+from pxl.functions.statements import (
+    first_exit,
+    follows_name,
+    is_addressed,
+    is_assigned,
+    statement_end,
+)
 from pxl.functions.tokens import Token, split_commas
 
 COMBINATIONS = {"pxl_sum": 1, "pxl_min": 1, "pxl_max": 1, "pxl_argmin": 2, "pxl_argmax": 2}
 _TEAM_FORMS = {*COMBINATIONS, "pxl_each", "pxl_once", "pxl_scratch"}
 _ARITIES = {**COMBINATIONS, "pxl_each": 2, "pxl_add": 2, "pxl_emit": 2, "pxl_fail": 1}
 FORMS = {*_TEAM_FORMS, *_ARITIES, "pxl_task"}
-_ASSIGNMENTS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
+_WORK_ITEM_FUNCTIONS = frozenset(
+    "get_global_id get_global_size get_local_id get_local_size get_group_id get_num_groups "
+    "barrier work_group_barrier".split()
+)
 _NOT_CALLS = {"if", "while", "for", "switch", "return", "sizeof"}
 _PUT_IN_BLOCK = "so the answer would depend on the team's size: put it in pxl_once or pxl_each"
 
@@ -70,8 +79,9 @@ class Body:
 
         words = {source.text_at(index) for index in self.span}
         hidden = source.names_behind(words)
-        if forms := sorted(hidden & FORMS):
-            raise self._token(header.start).error(f"{forms[0]} must be in the body, not in a macro")
+        channels = {p.name for p in header.signature.having(Role.SUM, Role.MESSAGE)}
+        if name := min(hidden & (FORMS | channels), default=None):
+            raise self._token(header.start).error(f"{name} must be in the body, not in a macro")
         text = source.text[self._token(self.span[0]).offset : self._token(self.span[-1]).offset]
         if re.search(r"^\s*#\s*if", text, re.MULTILINE):  # the driver may take another branch
             hidden |= set(re.findall(r"\w+", text))
@@ -104,6 +114,18 @@ class Body:
             self._form(index)
         elif text in self._parameters or text in self._aliases:
             self._mention(index)
+        elif text in _WORK_ITEM_FUNCTIONS and self._source.text_at(index + 1) == "(":
+            raise self._token(index).error(
+                f"{text} would make the answer depend on how pxl launches the tasks: use "
+                "pxl_task and the team forms, or write a plain kernel"
+            )
+        elif self._team and not self._block and (macro := self._source.macro_at(index)):
+            names = macro.assigned.intersection(self._parameters).difference(macro.parameters or ())
+            if name := min(filter(self._is_written, names), default=None):
+                raise self._unguarded(index, name)
+
+    def _unguarded(self, index: int, name: str) -> BuildError:
+        return self._token(index).error(f"every member would write '{name}' here, {_PUT_IN_BLOCK}")
 
     def _form(self, index: int) -> None:
         source, token = self._source, self._token(index)
@@ -112,7 +134,8 @@ class Body:
             raise token.error(f"{name} needs a team: write 'team task'")
         if name in _TEAM_FORMS and self._block:
             raise token.error(
-                f"{name} cannot be inside {self._block.name}: move it after the block, or use a plain loop"
+                f"{name} cannot be inside {self._block.name}: move it after the block, or use a "
+                "plain loop"
             )
         if name in ("pxl_add", "pxl_emit") and self._team and not self._block:
             raise token.error(f"every member would run this {name}, {_PUT_IN_BLOCK}")
@@ -131,24 +154,32 @@ class Body:
         elif name == "pxl_scratch":
             self._declare_scratch(form)
         elif name in ("pxl_add", "pxl_emit"):
-            self._target = arguments[0]
-            target = self.target(form)
-            if (name == "pxl_emit") != (target is not None and target.role is Role.MESSAGE):
-                raise token.error(
-                    "a message goes with pxl_emit(name, value), and nothing else does"
-                )
-            if name == "pxl_add" and not (target and target.role is Role.SUM):
-                self.adds_to_rows = True
-                if self._team and target and (target.element.size < 4 or target.element.lanes > 1):
-                    raise token.error(
-                        f"a team can only add to scalars of 32 or 64 bits, not '{target}'"
-                    )
+            self._check_target(form)
         self.forms[index] = form
 
     def target(self, form: Form) -> Parameter | None:
         """The parameter that a `pxl_add` or `pxl_emit` names, unless it goes through a pointer."""
-        names = (t.text for t in map(self._token, form.arguments[0]) if t.kind == "name")
-        return self._parameters.get(next(names, ""))
+        named = [self._parameters.get(self._source.text_at(i)) for i in form.arguments[0]]
+        places = [p for p in named if p and p.role not in (Role.IN, Role.WHOLE, Role.SCALAR)]
+        sums = [place for place in places if place.role is Role.SUM]
+        if len(sums) > 1 or (sums and places[0].role is not Role.SUM):
+            raise self._token(form.span.start).error(
+                f"the sum '{sums[0].name}' needs a pxl_add of its own, as in "
+                f"pxl_add(&{sums[0].name}[i], value)"
+            )
+        return places[0] if places else None
+
+    def _check_target(self, form: Form) -> None:
+        token, target = self._token(form.span.start), self.target(form)
+        self._target = form.arguments[0]
+        if (form.name == "pxl_emit") != (target is not None and target.role is Role.MESSAGE):
+            raise token.error("a message goes with pxl_emit(name, value), and nothing else does")
+        if form.name == "pxl_add" and not (target and target.role is Role.SUM):
+            self.adds_to_rows = True
+            if self._team and target and (target.element.size < 4 or target.element.lanes > 1):
+                raise token.error(
+                    f"a team can only add to scalars of 32 or 64 bits, not '{target}'"
+                )
 
     def _open_block(self, form: Form) -> Form:
         source = self._source
@@ -161,25 +192,18 @@ class Body:
                 self.widths.append(self._outline.extent(form.arguments[1], variable))
             except BuildError:
                 self.widths.append(None)
-        loop_end = 0
-        for index in statement:
-            text = source.text_at(index)
-            if text in ("for", "while", "do", "switch") and index >= loop_end:
-                loop_end = statement_end(source, index, statement.stop)
-            leaves = text in ("return", "goto") or (text == "break" and index >= loop_end)
-            if leaves or {"return", "goto"} & source.names_behind([text]):
-                raise self._token(index).error(
-                    f"'{text}' would take only one member out of {form.name}: use 'continue', "
-                    "or set a flag and combine it with pxl_max after the block"
-                )
-            if (
-                form.arguments
-                and text == variable.text
-                and self._is_assigned(range(index, index + 1))
-            ):
-                raise self._token(index).error(
-                    f"'{text}' belongs to pxl_each, and cannot be changed or declared again"
-                )
+            for index in statement:
+                here = range(index, index + 1)
+                if source.text_at(index) == variable.text and is_assigned(source, here):
+                    raise self._token(index).error(
+                        f"'{variable.text}' belongs to pxl_each, and cannot be changed or "
+                        "declared again"
+                    )
+        if (leaving := first_exit(source, statement)) is not None:
+            raise self._token(leaving).error(
+                f"'{source.text_at(leaving)}' would take only one member out of {form.name}: use "
+                "'continue', or set a flag and combine it with pxl_max after the block"
+            )
         self._block = Form(
             form.name, range(form.span.start, statement.stop), form.arguments, statement
         )
@@ -212,77 +236,67 @@ class Body:
             raise token.error(f"the {array.role} '{array.name}' can only be given to {form}")
         if array and not array.extents and array.role not in (Role.OUT, Role.INOUT):
             return  # a value
-        start, end, subscripts = index, index + 1, []
+        end = index + 1
+        subscripts: list[range] = []
         rank = len(array.extents) if array else 1
         while source.text_at(end) == "[" and len(subscripts) < max(rank, 1):
             subscripts.append(range(end + 1, source.closing[end]))
             end = source.closing[end] + 1
         starred = not subscripts and source.text_at(index - 1) == "*"
         arrow = not subscripts and source.text_at(end) == "->"
-        span = range(start - starred, end)
+        span = range(index - starred, end)
         complete = len(subscripts) == max(rank, 1) or (rank == 0 and (starred or arrow))
-        before = span.start - 1
-        while source.text_at(before) == "(":
-            before -= 1
-        is_pointer = not complete or (source.text_at(before) == "&" and index not in self._target)
-        declared = array is None and starred and self._token(index - 2).kind == "name"
-        assigned = (
-            (bool(subscripts) or starred or arrow) and not declared and self._is_assigned(span)
+        is_pointer = not complete or (
+            is_addressed(source, span.start) and index not in self._target
         )
+        declared = array is None and starred and self._token(index - 2).kind == "name"
+        reaches = bool(subscripts) or starred or arrow
+        assigned = reaches and not declared and is_assigned(source, span)
         if array and complete and not arrow and all(subscripts):
             self.uses[span.start] = Use(array, span, subscripts, assigned)
         if array and (is_pointer or arrow):
             self.escaped.add(array.name)
         if array and not self._is_written(array.name):
             return
+        if array and self._assigned_by_macro():
+            self.escaped.add(array.name)
+            assigned = True
         if self._team and not self._block:
-            if assigned or (is_pointer and not declared and self._lends_for_writing(index, span)):
-                raise token.error(f"every member would write '{token.text}' here, {_PUT_IN_BLOCK}")
+            if assigned or (is_pointer and not declared and self._lends_for_writing(span)):
+                raise self._unguarded(index, token.text)
             self.read_between_blocks = True
-        # pxl_each always deals index i to the same member, so `y[i]` is nobody else's business.
-        own = self._block and self._block.arguments and subscripts and len(subscripts) == 1
-        if array and not (
-            own
-            and self._block
-            and self._text(subscripts[0]) == self._text(self._block.arguments[0])
-        ):
+        if array and not self._is_own(subscripts):
             self.shared.add(array.name)
 
-    def _text(self, span: range) -> list[str]:
-        return [self._source.text_at(index) for index in span[:2]]
-
-    def _is_assigned(self, span: range) -> bool:
-        source, start, end = self._source, span.start, span.stop
-        if source.text_at(start - 1) in (".", "->"):
+    def _is_own(self, subscripts: list[range]) -> bool:
+        """pxl_each always deals index i to the same member, so `y[i]` is nobody else's business."""
+        if not (self._block and self._block.arguments) or list(map(len, subscripts)) != [1]:
             return False
-        while True:
-            if source.text_at(end) in (".", "->"):
-                end += 2
-            elif source.text_at(end) == "[":
-                end = source.closing[end] + 1
-            elif source.closing.get(start - 1) == end and source.text_at(end) == ")":
-                if self._token(start - 2).kind == "name" and source.text_at(start - 2) != "else":
-                    return False  # the brackets of a call or a condition
-                start, end = start - 1, end + 1
-            else:
-                return source.text_at(end) in _ASSIGNMENTS or source.text_at(start - 1) in (
-                    "++",
-                    "--",
-                )
+        text_at = self._source.text_at
+        return text_at(subscripts[0].start) == text_at(self._block.arguments[0].start)
 
-    def _lends_for_writing(self, index: int, span: range) -> bool:
-        """Follows a pointer into a written array: to a variable, a function or a `*(...) =`."""
+    def _assigned_by_macro(self) -> bool:
+        """Whether this place is an argument that a macro assigns to."""
+        opening, position = self._calls[-1]
+        macro = self._source.macro_at(opening - 1) if self._source.text_at(opening) == "(" else None
+        parameter = (macro.parameters or ())[position : position + 1] if macro else ()
+        return macro is not None and not macro.assigned.isdisjoint(parameter)
+
+    def _lends_for_writing(self, span: range) -> bool:
+        """Follows a pointer into a written array: to a variable, a function or an assignment."""
         source = self._source
+        if source.text_at(span.start - 1) == ")" and is_assigned(source, span):
+            return True  # through a cast
         for opening, position in reversed(self._calls):
             if source.text_at(opening) != "(":
                 break
-            callee = self._token(opening - 1)
-            whole = range(opening - 1, source.closing[opening] + 1)
-            if callee.text == "*" and self._is_assigned(whole):
-                return True
-            if callee.kind == "name" and callee.text not in _NOT_CALLS:
-                constant = self._outline.helpers.get(callee.text, [])[position : position + 1]
-                return not (any(constant) or callee.text.startswith(("vload", "prefetch")))
+            callee = source.text_at(opening - 1)
+            if not follows_name(source, opening):
+                if is_assigned(source, range(opening, source.closing[opening] + 1)):
+                    return True
+            elif callee not in _NOT_CALLS:
+                constant = self._outline.helpers.get(callee, [])[position : position + 1]
+                return not (any(constant) or callee.startswith(("vload", "prefetch")))
         for before in range(span.start, max(span.start - 32, self.span.start), -1):
             if source.text_at(before) in (";", "{", "}"):
                 break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from pxl.functions.function import Function
@@ -22,7 +23,7 @@ def chain(*functions: Function) -> Function:
         raise TypeError(f"'{plain[0]}' is a plain kernel, which has no rows to pass on")
     renames: list[dict[str, str]] = [{} for _ in functions]
     lifts = [0]
-    for position, (first, second) in enumerate(zip(functions, functions[1:], strict=False)):
+    for position, (first, second) in enumerate(itertools.pairwise(functions)):
         pairs = list(
             zip(first.signature.having(Role.OUT), second.signature.having(Role.IN), strict=False)
         )
@@ -59,7 +60,8 @@ def chain(*functions: Function) -> Function:
                 continue
             if parameter.name in parameters:
                 raise ValueError(
-                    f"two stages have a parameter '{parameter.name}': rename one, or fix it with .bind()"
+                    f"two stages have a parameter '{parameter.name}': rename one, or fix it with "
+                    ".bind()"
                 )
             parameters[parameter.name] = parameter.lifted(lift if parameter.role in SPLIT else 0)
     name = "_".join(function.name for function in functions)

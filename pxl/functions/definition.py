@@ -26,7 +26,7 @@ class Code:
     options: tuple[str, ...]
     checked: bool
     binaries: dict[str, bytes | Callable[[], bytes]] = attrs.field(factory=dict)
-    """Programs built so far, by the key that covers their source and driver, or ways to get them."""
+    """Programs built so far, or ways to get them, by a key that covers source and driver."""
 
     @functools.cached_property
     def digest(self) -> str:

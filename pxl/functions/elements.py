@@ -105,8 +105,7 @@ def layout_checks(name: str, element: Element) -> str:
     facts = [f"sizeof({name}) == {element.size}"]
     if not dtype.names and element.lanes == 1:
         facts.append(f"__builtin_types_compatible_p({name}, {c_name(dtype)})")
-    for field in dtype.names or ():
-        kind, offset = (dtype.fields or {})[field][:2]
+    for field, (kind, offset, *_) in dtype.fields.items() if dtype.fields else ():
         member = f"(({name} *)0)->{field}"
         facts += [f"__builtin_offsetof({name}, {field}) == {offset}"]
         facts += [f"sizeof({member}) == {kind.itemsize}"]

@@ -36,8 +36,12 @@ _RANKS = {mark: rank for rank, level in enumerate(_BINARY) for mark in level}
 _UNARY = {"-": "negate", "+": "keep", "!": "not", "~": "invert"}
 _OPERATIONS: dict[str, Callable[..., int]] = {
     **{mark: operation for level in _BINARY for mark, operation in level.items()},
-    "negate": operator.neg, "keep": operator.pos, "not": operator.not_,
-    "invert": operator.invert, "min": min, "max": max, "?": lambda c, a, b: a if c else b,
+    "negate": operator.neg,
+    "keep": operator.pos,
+    "not": operator.not_,
+    "invert": operator.invert,
+    "min": min,
+    "max": max,
 }
 _INTEGER = re.compile(r"(?:(0[xX][0-9a-fA-F]{1,16}|[1-9]\d{0,19})|(0[0-7]{0,22}))[uUlL]*")
 
@@ -52,8 +56,8 @@ class Extent:
     """A size that follows from named sizes, such as `N/2+1`."""
 
     text: str
-    names: frozenset[str] = attrs.field(repr=False)
-    _tree: _Tree = attrs.field(repr=False)
+    names: frozenset[str] = attrs.field(repr=False, eq=False)
+    _tree: _Tree = attrs.field(repr=False, eq=False)
 
     @classmethod
     def parse(cls, source: str | Sequence[Token]) -> Extent:
@@ -94,6 +98,9 @@ class Extent:
     def __str__(self) -> str:
         return self.text
 
+    def __reduce__(self) -> tuple[Callable[[str], Extent], tuple[str]]:
+        return Extent.parse, (self.text,)
+
 
 def _evaluate(tree: _Tree, sizes: Mapping[str, int]) -> int:
     if isinstance(tree, int):
@@ -101,7 +108,14 @@ def _evaluate(tree: _Tree, sizes: Mapping[str, int]) -> int:
     if isinstance(tree, str):
         return sizes[tree]
     operation, operands = tree
-    return int(_OPERATIONS[operation](*[_evaluate(operand, sizes) for operand in operands]))
+    first = _evaluate(operands[0], sizes)
+    # As in C, the side that is not needed may divide by zero.
+    if operation == "?":
+        return _evaluate(operands[1 if first else 2], sizes)
+    if operation == ("||" if first else "&&"):
+        return int(bool(first))
+    rest = [_evaluate(operands[1], sizes)] if len(operands) > 1 else []
+    return int(_OPERATIONS[operation](first, *rest))
 
 
 class _Parser:

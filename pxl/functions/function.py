@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -67,7 +68,7 @@ class Function:
         if wrong := sorted(set(values) - fixed):
             raise TypeError(f"'{wrong[0]}' is not a whole or scalar parameter of {self.signature}")
         kept = tuple(p for p in self.signature.parameters if p.name not in values)
-        copies = {n: v.copy() if isinstance(v, np.ndarray) else v for n, v in values.items()}
+        copies = {name: _snapshot(value) for name, value in values.items()}
         signature = attrs.evolve(self.signature, parameters=kept)
         return Function(Recipe(signature, self.recipe.stages, {**self.recipe.constants, **copies}))
 
@@ -76,6 +77,7 @@ class Function:
 
     def _shapes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
         extents, tasks = kwargs.pop("extents", None), as_shape(kwargs.pop("tasks", None), "tasks")
+        kwargs = {k: v for k, v in kwargs.items() if k not in ("first_task", "local_size")}
         values = {**name_arguments(self.signature, args, kwargs), **self.recipe.constants}
         arrays = {}
         for name, parameter in self.recipe.parameters.items():
@@ -106,6 +108,12 @@ class Function:
         ]
 
 
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return copy.deepcopy(value) if isinstance(value, list | tuple) else value
+
+
 def name_arguments(
     signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
@@ -127,7 +135,8 @@ def name_arguments(
             given = value if isinstance(value, tuple) else (value,)
             if len(given) != len(signature.outputs):
                 raise TypeError(
-                    f"out= has {len(given)} arrays, for the {len(signature.outputs)} outputs of {signature}"
+                    f"out= has {len(given)} arrays, for the {len(signature.outputs)} outputs "
+                    f"of {signature}"
                 )
             for parameter, array in zip(signature.outputs, given, strict=True):
                 if array is not None:

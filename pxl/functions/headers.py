@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -28,6 +29,8 @@ class Header:
     signature: Signature
     start: int
     body: range
+    checks: str = ""
+    """C that fails to compile if the driver gives a macro in an extent another value."""
 
 
 class Outline:
@@ -42,11 +45,14 @@ class Outline:
         """For each ordinary function, which of its parameters are `const`."""
         self.typedefs: dict[str, Sequence[Token]] = {}
         self.structs: set[str] = set()
+        self._constants: set[str] = set()
         self._types = types
         tokens, start, index = source.tokens, 0, 0
         while index < len(tokens):
             end = source.closing.get(index, index) + 1
-            if tokens[index].text == ";":
+            if index == start and (after := self._after_generator(index)):
+                start = end = after
+            elif tokens[index].text == ";":
                 self._declaration(tokens[start:index])
                 start = end
             elif tokens[index].text == "{" and self._definition(start, range(index, end)):
@@ -73,10 +79,29 @@ class Outline:
     def extent(self, indices: range, place: Token) -> Extent:
         if not (tokens := self.source.expand(self.source.tokens[indices.start : indices.stop])):
             raise place.error(f"'{place.text}' needs an extent, as in {place.text}[N]")
-        return Extent.parse(tokens)
+        extent = Extent.parse(tokens)
+        if name := min(extent.names & self._constants, default=None):
+            raise place.error(
+                f"the extent {name} is also a constant of this module, which pxl cannot evaluate: "
+                f"use '#define {name}', or another name"
+            )
+        return extent
+
+    def _after_generator(self, index: int) -> int | None:
+        """Where a macro that expands to whole definitions ends: it is no part of the next."""
+        macro = self.source.macro_at(index)
+        if not macro or not macro.body or macro.body[-1].text not in ("}", ";"):
+            return None
+        called = macro.parameters is not None and self.source.text_at(index + 1) == "("
+        return (self.source.closing[index + 1] if called else index) + 1
 
     def _declaration(self, tokens: Sequence[Token]) -> None:
         texts = [token.text for token in tokens]
+        if "enum" in texts[:2]:
+            pairs = itertools.pairwise(texts)
+            self._constants.update(name for mark, name in pairs if mark in ("{", ","))
+        elif "=" in texts[1:]:
+            self._constants.add(texts[texts.index("=", 1) - 1])
         if texts[:1] == ["typedef"]:
             self.typedefs[texts[-1]] = tokens[1:-1]
         elif texts[:1] == ["struct"]:
@@ -97,8 +122,10 @@ class Outline:
                 words.append(index)
             index = source.closing.get(index, index) + 1
         if len(words) < 2 or source.text_at(words[-1]) != "(":
-            return source.text_at(body.start - 1) == ")" or len(words) > 64
+            return len(words) > 64  # no declaration is so long, and going over it again is slow
         name = source.tokens[words[-2]]
+        if len(renamed := source.expand([name])) == 1:
+            name = renamed[0]
         before = [source.text_at(word) for word in words[:-2]]
         items = split_commas(source.tokens, source.closing, words[-1])
         items = [item for item in items if [source.text_at(i) for i in item] != ["void"]]
@@ -107,7 +134,8 @@ class Outline:
         if before[-1:] == ["task"]:
             team = before[-2:] == ["team", "task"]
             signature = self._task(name, items, "team task" if team else "task")
-            self._add(name, Header(signature, words[-4 if team else -3], body))
+            first = words[-4 if team else -3]
+            self._add(name, Header(signature, first, body, self._macro_checks(items)))
         elif before[-2:] == ["task", "void"]:
             raise name.error(f"a task has no return type: write 'task {name.text}(...)'")
         elif {"kernel", "__kernel"} & {
@@ -122,6 +150,20 @@ class Outline:
         else:
             self.helpers[name.text] = [any(source.text_at(i) == "const" for i in p) for p in items]
         return True
+
+    def _macro_checks(self, items: list[range]) -> str:
+        """An `#if` can ask about the device, and then pxl has only guessed at the branch."""
+        checks = {}
+        for index in itertools.chain(*items):
+            token = self.source.tokens[index]
+            words = self.source.expand([token]) if self.source.macro_at(index) else []
+            if words and all(word.kind != "name" for word in words):
+                value = " ".join(word.text for word in words)
+                checks[token.text] = (
+                    f'_Static_assert(({token.text}) == ({value}), "the extent {token.text} must '
+                    'not depend on the device: set it with defines=");'
+                )
+        return " ".join(checks.values())
 
     def _add(self, name: Token, header: Header) -> None:
         if name.kind != "name":
@@ -154,7 +196,7 @@ class Outline:
         if len(words) < 2 or words[-1].kind != "name":
             raise source.tokens[item.start].error("expected a parameter such as 'in float x[N]'")
         name, stars = words[-1], sum(word.text == "*" for word in words)
-        extents = []
+        extents: list[Extent] = []
         while axis < item.stop:
             if source.text_at(axis) != "[" or len(extents) == MAX_AXES:
                 raise name.error(f"expected up to {MAX_AXES} extents in [] after '{name.text}'")
@@ -181,6 +223,10 @@ class Outline:
 
     def _kernel_parameter(self, item: range) -> Parameter:
         tokens = self.source.expand(self.source.tokens[item.start : item.stop])
+        for position, token in enumerate(tokens[:-1]):
+            if any(word.text == "*" for word in self.typedefs.get(token.text, ())[-2:]):
+                tokens[position : position + 1] = self.source.expand(self.typedefs[token.text])
+                break
         texts = [token.text for token in tokens]
         end = min(
             (texts.index(t) for t in ("[", "__attribute__") if t in texts), default=len(texts)

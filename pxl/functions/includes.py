@@ -61,6 +61,8 @@ class _Flattener:
                 header = self._header(token, folder)
             elif words == ["pragma", "once"]:
                 header, once = "", True
+            elif copied and words[:1] in (["else"], ["elif"], ["endif"]):
+                header = token.text  # the driver counts a skipped header's lines, but not its #line
             else:
                 continue
             size += len(header)
@@ -83,9 +85,7 @@ class _Flattener:
         try:
             path = next((f / name for f in folders if (f / name).is_file()), None)
             if path is None:
-                return (
-                    f"#error cannot find the header {name!a}; add its folder to include_dirs"
-                )
+                return f"#error cannot find the header {name!a}; add its folder to include_dirs"
             real = path.resolve()
             if real in self._open:
                 cycle = [*self._open[self._open.index(real) :], real]

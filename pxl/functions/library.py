@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Unpack
 
 from pxl.functions.function import Function
-from pxl.functions.module import Module, ModuleOptions
+from pxl.functions.module import Module, ModuleOptions, as_folders
 
 
 class Library:
@@ -23,7 +23,7 @@ class Library:
     def __init__(self, *folders: str | os.PathLike[str], **options: Unpack[ModuleOptions]) -> None:
         self._options: ModuleOptions = {
             **options,
-            "include_dirs": [*options.get("include_dirs", ()), *folders],
+            "include_dirs": [*as_folders(options.get("include_dirs", ())), *folders],
         }
         self._modules: dict[str, Module | Path] = {}
         self._lock = threading.Lock()
@@ -32,9 +32,8 @@ class Library:
                 raise ValueError(f"{folder} is not a folder")
             for path in sorted(folder.rglob("*.cl")):
                 parts = path.relative_to(folder).with_suffix("").parts
-                if not any(
-                    part.startswith(".") for part in parts
-                ):  # editors' and notebooks' copies
+                # Hidden files are editors' and notebooks' copies.
+                if path.is_file() and not any(part.startswith(".") for part in parts):
                     self._claim(".".join(parts), path)
 
     def add(self, name: str, source: str | Module) -> Module:

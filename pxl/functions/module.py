@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -64,10 +65,8 @@ class Module(Mapping[str, Function]):
             raise TypeError(
                 f"source must be text, not {type(source).__name__}; for a file use Module.from_file"
             )
-        if isinstance(include_dirs, str | os.PathLike):
-            include_dirs = [include_dirs]
-        folders, macros, passed = [Path(d) for d in include_dirs], dict(defines or {}), []
-        words = iter(shlex.split(options) if isinstance(options, str) else options)
+        folders, macros, passed = as_folders(include_dirs), dict(defines or {}), []
+        words = _option_words(options)
         for word in words:
             if word.startswith("-I"):
                 folders.append(Path(word[2:].strip() or next(words, "")))
@@ -140,9 +139,22 @@ class Module(Mapping[str, Function]):
         return f"<pxl.Module of {', '.join(self) or 'no functions'}>"
 
 
+def as_folders(folders: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> list[Path]:
+    """`include_dirs`, which may be just one folder."""
+    return [Path(f) for f in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
+
+
+def _option_words(options: str | Sequence[str]) -> Iterator[str]:
+    """An item of a list may be several options, or a folder with a space in its name."""
+    if isinstance(options, str):
+        return iter(shlex.split(options))
+    several = (shlex.split(o) if o.startswith("-") and " -" in o else [o] for o in options)
+    return itertools.chain.from_iterable(several)
+
+
 def _define(name: str, value: Any) -> str:
     check_identifier(name.partition("(")[0], "a macro")
-    text = "" if value is None else str(int(value) if isinstance(value, bool) else value)
+    text = "" if value is None else str(int(value) if isinstance(value, bool | np.bool_) else value)
     if not (name + text).isprintable() or text.endswith("\\"):
         raise ValueError(f"the define {name!r} must be one line")
     return f"#define {name} {text}\n"

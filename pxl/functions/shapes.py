@@ -52,6 +52,8 @@ def infer_shapes(
     known = {name for stage in recipe.stages for name in stage.definition.extent_names}
     if unknown := sorted(set(extents) - known):
         raise ValueError(f"extents= names '{unknown[0]}', but the extents are {sorted(known)}")
+    if negative := [name for name, value in extents.items() if value < 0]:
+        raise ValueError(f"extents= gives {negative[0]} a negative size")
     settled, fans = [], []
     for stage in recipe.stages:
         sizes, fan, tasks = _settle(stage, rows, extents, tasks)
@@ -170,9 +172,9 @@ def _unify(
             sizes[extent.name], origins[extent.name] = size, owner
     sizes = {name: given[name] for name in names if name in given} | sizes
     for extent, size, owner in facts * 2:
-        if len(missing := list(extent.names - sizes.keys())) == 1:
-            if (solved := extent.solve(missing[0], size, sizes)) is not None:
-                sizes[missing[0]], origins[missing[0]] = solved, owner
+        missing = list(extent.names - sizes.keys())
+        if len(missing) == 1 and (solved := extent.solve(missing[0], size, sizes)) is not None:
+            sizes[missing[0]], origins[missing[0]] = solved, owner
     if missing := [name for name in names if name not in sizes]:
         raise ValueError(
             f"no argument gives the extent {missing[0]}: pass extents={{'{missing[0]}': ...}}"

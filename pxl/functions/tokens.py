@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pxl.errors import BuildError
 
 MAX_NESTING = 100
+ASSIGNMENTS = frozenset("= += -= *= /= %= &= |= ^= <<= >>= ++ --".split())
 
 # Comments and strings may run to the end unclosed, so that no text makes the scan quadratic.
 _COMMENT = r"//(?:\\\n|[^\n])*+|/\*.*?(?:\*/|\Z)"
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
       | (?P<mark><<=|>>=|\+\+|--|->|<<|>>|&&|\|\||[-+*/%&|^<>=!]=|\S)""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_HASH = re.compile(rf"({_COMMENT}|{_STRING})|#", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -53,7 +55,8 @@ def scan(text: str, file: str = "", line: int = 1) -> Iterator[Token]:
 def directive_words(directive: Token) -> list[Token]:
     """The tokens of a preprocessor line, after its `#`."""
     # Further `#`s are the preprocessor's operators, and must not start a directive.
-    return list(scan(directive.text.replace("#", " "), directive.file, directive.line))
+    text = _HASH.sub(lambda match: match[1] or " ", directive.text)
+    return list(scan(text, directive.file, directive.line))
 
 
 def line_marker(file: str, line: int) -> str:

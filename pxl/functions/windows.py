@@ -131,7 +131,7 @@ def _only_subscripted(recipe: Recipe, name: str) -> bool:
 
 
 def _merge_axes(windows: dict[str, Window], tasks: Shape) -> dict[str, Window]:
-    """Each axis costs the kernel a division, so joins those that every window steps through evenly."""
+    """Joins the axes that every window steps through evenly, since each costs a division."""
     sizes: list[int] = []
     kept: list[int] = []
     for axis, size in enumerate(tasks):

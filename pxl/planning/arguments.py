@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import struct
@@ -11,12 +12,13 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from pxl.functions.elements import is_lossless
+from pxl.functions.elements import c_name, is_lossless
 from pxl.functions.ragged import Ragged
 from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
 from pxl.planning.arrays import Resident, address
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
+_SEQUENCES = (list, tuple, range)
 _STRUCT_CODES = {"f4": "<f", "f8": "<d", "i4": "<i", "u4": "<I", "i8": "<q", "u8": "<Q"}
 _OVERLAP_EFFORT = 100_000
 
@@ -48,7 +50,7 @@ def as_array(parameter: Parameter, value: Any) -> Any:
                 f"'{name}' is ragged, which needs a parameter such as 'in float {name}[n]'"
             )
         return value
-    if isinstance(value, (*_PYTHON_NUMBERS, list, tuple, range, np.generic)) and not written:
+    if isinstance(value, (*_PYTHON_NUMBERS, *_SEQUENCES, np.generic)) and not written:
         return _from_python(parameter, value)
     if isinstance(value, np.ndarray):
         return _unpack_vectors(parameter, np.asarray(value))
@@ -59,6 +61,8 @@ def as_array(parameter: Parameter, value: Any) -> Any:
             raise TypeError(
                 f"'{name}' is written, but a {type(value).__name__} cannot be assigned to"
             )
+        if written and _is_read_only_store(value):
+            raise ValueError(f"'{name}' is written, but was opened read-only")
         return value
     if getattr(value, "null_count", 0) and isinstance(value.null_count, int):
         raise ValueError(f"'{name}' has nulls: fill or drop them first")
@@ -67,7 +71,7 @@ def as_array(parameter: Parameter, value: Any) -> Any:
             return np.frombuffer(value, np.uint8)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
-        array = np.asarray(
+        array = np.asanyarray(
             value, copy=False if written and not hasattr(value, "__dlpack__") else None
         )
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
@@ -77,7 +81,7 @@ def as_array(parameter: Parameter, value: Any) -> Any:
         ) from None
     if array.dtype.hasobject:
         raise TypeError(f"'{name}' must be an array of numbers, not a {type(value).__name__}")
-    return array
+    return as_array(parameter, array)
 
 
 def _is_store(value: Any) -> bool:
@@ -88,44 +92,80 @@ def _is_store(value: Any) -> bool:
     return sliceable and isinstance(getattr(value, "dtype", None), np.dtype) and not in_memory
 
 
+def _is_read_only_store(store: Any) -> bool:
+    """As zarr and h5py tell it. Any other store says so when it is written."""
+    mode = getattr(getattr(store, "file", None), "mode", None)
+    return getattr(store, "read_only", None) is True or mode == "r"
+
+
 def _unpack_vectors(parameter: Parameter, array: NDArray[Any]) -> NDArray[Any]:
     """pyopencl's vector dtypes are records with a field for each lane."""
     element, dtype = parameter.element, array.dtype
-    if (
-        dtype.names
-        and dtype.names[0] == "s0"
-        and dtype.itemsize == element.size
-        and not element.dtype.names
-    ):
-        if dtype[0] == np.empty(0, element.dtype).real.dtype:
-            return array.view((element.dtype, element.tail))
+    if not dtype.names or dtype.names[0] != "s0" or element.dtype.names:
+        return array
+    if dtype.itemsize == element.size and dtype[0] == np.empty(0, element.dtype).real.dtype:
+        return array.view(np.dtype((element.dtype, element.tail)))
     return array
 
 
 def _from_python(parameter: Parameter, value: Any) -> NDArray[Any]:
     """Python's numbers have no width of their own, so they take the parameter's."""
-    name, target, leaf = parameter.name, parameter.element.dtype, value
-    while isinstance(leaf, list | tuple | range) and len(leaf):
-        leaf = leaf[0]
-    if isinstance(leaf, np.ma.MaskedArray):
-        return as_array(parameter, leaf)  # type: ignore[no-any-return]
+    name, target, leaves = parameter.name, parameter.element.dtype, _leaf_types(value)
+    if any(issubclass(leaf, np.ma.MaskedArray) for leaf in leaves):
+        raise TypeError(f"'{name}' holds a masked array, whose mask would be lost")
+    loose = (*_PYTHON_NUMBERS, np.number, np.bool_) if target.names else _PYTHON_NUMBERS
     try:
-        typed = isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, _PYTHON_NUMBERS)
-        array = np.asarray(value, target if target.names and not typed else None)
+        if not all(issubclass(leaf, loose) for leaf in leaves):
+            return np.asarray(value)
+        given = np.asarray(value, _of_objects(target) if target.names else None)
+        if given.dtype.kind == "f" and target.kind in "iu":
+            given = np.asarray(value, object)  # among floats, large integers were rounded
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"'{name}' does not make a regular array of {target}: {error}") from None
-    if typed or target.names or array.dtype.kind not in ("biufc" if target.kind == "c" else "biuf"):
-        return array
-    with np.errstate(all="ignore"):
-        result = array.astype(target)
-    if target.kind in "fc":
-        intact = np.isfinite(result) == np.isfinite(array)
-    else:
-        intact = result == array
-    if not intact.all():
-        raise ValueError(
-            f"'{name}' is {parameter.element.name}, which cannot hold {array[~intact].flat[0]}"
-        )
+    if given.dtype.kind == "c" and target.kind != "c":
+        return given
+    return _convert(name, given, target)
+
+
+def _leaf_types(value: Any) -> set[type]:
+    """The types of all that is in nested lists. numpy allows 64 levels."""
+    found: set[type] = set()
+    level = [value]
+    for _ in range(65):
+        kinds = set(map(type, level))
+        found |= {kind for kind in kinds if not issubclass(kind, _SEQUENCES)}
+        if kinds <= found:
+            break
+        lists = {id(item): item for item in level if isinstance(item, list | tuple)}
+        level = list(itertools.chain.from_iterable(lists.values()))
+    return found
+
+
+def _of_objects(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """A record like `dtype`, whose fields hold Python's numbers as they are."""
+    if not dtype.names:
+        return np.dtype(object)
+    return np.dtype([(n, _of_objects(dtype[n].base), dtype[n].shape) for n in dtype.names])
+
+
+def _convert(name: str, given: NDArray[Any], target: np.dtype[Any]) -> NDArray[Any]:
+    """Python's numbers as `target`. They may round to a float, but not change otherwise."""
+    if target.names:
+        result = np.zeros(given.shape, target)
+        for field in target.names:
+            result[field] = _convert(f"{name}.{field}", given[field], target[field].base)
+        return result
+    problem = f"'{name}' is {c_name(target)}, which cannot hold"
+    try:
+        if given.dtype.hasobject and target.kind in "fc":
+            given = given.astype(complex if target.kind == "c" else float)
+        with np.errstate(all="ignore"):
+            result = given.astype(target)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{problem} one of these numbers: {error}") from None
+    intact = np.isfinite(result) == np.isfinite(given) if target.kind in "fc" else result == given
+    if not np.all(intact):
+        raise ValueError(f"{problem} {given[~np.asarray(intact)].flat[0]}")
     return result
 
 
@@ -144,7 +184,8 @@ def check_array(parameter: Parameter, array: Any) -> None:
             else f"pass {name}.astype(np.{needed})"
         )
         raise TypeError(
-            f"'{name}' has dtype {own}, but '{parameter}' needs {needed}: {remedy}, or declare another type"
+            f"'{name}' has dtype {own}, but '{parameter}' needs {needed}: {remedy}, or "
+            "declare another type"
         )
     if needed.kind == "c" and own.kind != "c" and (parameter.any_shape or array.shape[-1:] == (2,)):
         raise TypeError(
@@ -220,14 +261,9 @@ class Scalar:
 
     def _pack_carefully(self, value: Any) -> bytes:
         parameter, element = self._parameter, self._parameter.element
-        if element.dtype.kind == "c" and isinstance(value, tuple | list) and len(value) == 2:
+        pair = isinstance(value, tuple | list) and len(value) == 2
+        if element.dtype.kind == "c" and pair and all(isinstance(v, numbers.Real) for v in value):
             value = complex(*value)
-        if type(value) is int and element.dtype.kind == "f" and value.bit_length() < 1024:
-            value = float(value)
-        if type(value) is int and value.bit_length() > 63 + (value > 0):
-            raise ValueError(
-                f"'{parameter.name}' is {element.name}, which cannot hold a number that large"
-            )
         given = as_array(parameter, value)
         given = _unpack_vectors(parameter, given) if isinstance(given, np.ndarray) else given
         if element.lanes == 4 and element.name.endswith("3") and np.shape(given) == (3,):

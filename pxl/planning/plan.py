@@ -163,13 +163,11 @@ def _launch(
         raise ValueError(
             f"tasks= must have one to three dimensions for a plain kernel, not {tasks}"
         )
-    if local_size is not None:
-        if len(local_size) != len(tasks) or any(
-            not b or a % b for a, b in zip(tasks, local_size, strict=True)
-        ):
-            raise ValueError(
-                f"local_size= {local_size} must divide tasks= {tasks} in every dimension"
-            )
+    if local_size is not None and (
+        len(local_size) != len(tasks)
+        or any(not b or a % b for a, b in zip(tasks, local_size, strict=True))
+    ):
+        raise ValueError(f"local_size= {local_size} must divide tasks= {tasks} in every dimension")
     return tasks, local_size
 
 
