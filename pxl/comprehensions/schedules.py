@@ -1,0 +1,58 @@
+"""Chooses which statements share loops, which index a team deals out, and which get tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pxl.comprehensions.programs import Statement
+from pxl.comprehensions.ranges import indices_in
+from pxl.comprehensions.syntax import Node
+
+_MAX_FUSED = 8
+
+
+def fuse(statements: Sequence[Statement]) -> list[list[Statement]]:
+    """Groups of neighbours that can finish one element before they start the next."""
+    groups: list[list[Statement]] = []
+    for statement in statements:
+        if groups and len(groups[-1]) < _MAX_FUSED and _joins(groups[-1], statement):
+            groups[-1].append(statement)
+        else:
+            groups.append([statement])
+    return groups
+
+
+def _joins(group: list[Statement], new: Statement) -> bool:
+    domains = [[s.ranges[index] for index in s.indices] for s in (group[0], new)]
+    if new.reduced or not new.indices or domains[0] != domains[1]:
+        return False
+    members = [*group, new]
+    written = {s.target for s in members}
+    return all(s.is_pointwise(read) for s in members for read in s.reads if read.text in written)
+
+
+def contiguous_reduction(
+    statement: Statement, axes: Sequence[str], reduced: Sequence[str]
+) -> str | None:
+    """The reduced index for a team to deal out, if it reads memory better than the last axis."""
+    if not reduced or statement.reduction == "*":  # teams have no product
+        return None
+    best = min(reversed(reduced), key=lambda index: _strided_reads(statement, index))
+    if axes and _strided_reads(statement, axes[-1]) <= _strided_reads(statement, best):
+        return None
+    return best
+
+
+def _strided_reads(statement: Statement, index: str) -> int:
+    return sum(_has(read.operands[:-1], index) for read in statement.reads)
+
+
+def tiled_axes(statement: Statement, axes: Sequence[str], dealt: str) -> list[str]:
+    """Up to two of `axes`, best first: those along which the team's loads can be used again."""
+    loads = [read for read in statement.reads if _has(read.operands, dealt)]
+    reuse = {axis: sum(not _has(read.operands, axis) for read in loads) for axis in axes}
+    return sorted(axes[::-1], key=lambda axis: -reuse[axis])[:2]
+
+
+def _has(subscripts: Sequence[Node], index: str) -> bool:
+    return any(index in indices_in(subscript) for subscript in subscripts)
