@@ -65,7 +65,8 @@ async def main(small):
         blocks = read_blocks(path, 100_000 if small else 16 << 20)
 
         async with pxl.open_runtime() as rt:
-            async with rt.map(over_limit, on_message=note).imap(blocks, KEY, LIMIT) as results:
+            search = rt.map(over_limit, on_message=note)
+            async with search.imap(blocks, KEY, LIMIT) as results:
                 async for _ in results:  # a block's messages come before its result
                     print(f"{len(hits):,} hits so far")
 

@@ -1,4 +1,4 @@
-"""Every example runs as a user would run it. Each checks its own result, and fails if it is wrong."""
+"""Every example runs as a user would run it. Each checks its own result."""
 
 import os
 import subprocess

@@ -145,7 +145,7 @@ def service(bench, name, cupy):
 @parallel
 def numba_payoffs(paths, steps, spot, strike, drift, spread):
     payoffs = squares = 0.0
-    for _ in numba.prange(paths):
+    for _path in numba.prange(paths):
         level = total = 0.0
         for _ in range(steps):
             level += drift + spread * np.random.standard_normal()
