@@ -1,0 +1,197 @@
+"""`pxl run`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import csv
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import attrs
+from typer import Argument, Option
+
+import pxl
+from pxl.cli import npy
+from pxl.cli.options import Defines, Device, Extents, Includes, Types, pairs, read_module
+from pxl.functions.signature import WRITTEN
+from pxl.planning.arguments import check_array
+from pxl.profiling.exports import check_suffix
+
+
+def run(
+    target: Annotated[
+        str, Argument(metavar="FILE:FUNCTION", help="FILE alone, if it has one function.")
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help=".npy files and numbers, in order or as NAME=VALUE."),
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        Option(
+            "-o",
+            "--out",
+            metavar="FILE.npy",
+            help="One for each array written, in order or as NAME=FILE.",
+        ),
+    ] = None,
+    extents: Extents = None,
+    tasks: Annotated[
+        str | None, Option(metavar="SHAPE", help="If no input says: 1000, or 480,640.")
+    ] = None,
+    local_size: Annotated[
+        str | None, Option(metavar="SHAPE", help="A plain kernel's work-group.")
+    ] = None,
+    defines: Defines = None,
+    includes: Includes = None,
+    types: Types = None,
+    checked: Annotated[
+        bool, Option("--checked", help="Fail tasks that index out of range.")
+    ] = False,
+    device: Device = None,
+    batch_size: Annotated[int | None, Option(help="Tasks in a batch.")] = None,
+    profile: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a .json trace, a .csv, a .png or an .svg.")
+    ] = None,
+    progress: Annotated[
+        bool | None,
+        Option("--progress/--no-progress", help="Show a bar. By default, on a terminal."),
+    ] = None,
+) -> None:
+    """Run a function on .npy files of any size."""
+    file, colon, name = target.rpartition(":")
+    file, name = (file, name) if colon and name.isidentifier() else (target, "")
+    function = _choose(read_module(Path(file), defines, includes, types, checked), file, name)
+    signature, sizes = function.signature, pairs("--extent", extents, int)
+    written = signature.having(*WRITTEN)
+    words = _assign(inputs or [], signature.inputs, "input", signature)
+    paths = _output_paths(_assign(outputs or [], written, "-o", signature))
+    values = {p.name: _value(p, words[p.name]) for p in signature.inputs}
+    shape, group = _shape("--tasks", tasks), _shape("--local-size", local_size)
+    specs = function.infer(**values, tasks=shape, extents=sizes)
+    if profile:
+        check_suffix(profile)
+        _check_place(profile)
+
+    with contextlib.ExitStack() as stack:
+        for parameter in written:
+            name, dtype = parameter.name, parameter.element.dtype
+            model = specs[name] if name in specs else values[name]
+            array = stack.enter_context(npy.writing(paths[name], model.shape, dtype))
+            if name not in specs:  # it is changed in place, and the input file must not be
+                array[...] = model
+            values[name] = array
+        # Entered last, so that it has finished with the arrays before their files are renamed.
+        runtime = stack.enter_context(pxl.sync.open_runtime(device=device))
+        m = runtime.map(function, extents=sizes, batch_size=batch_size, fail_fast=True)
+        if function.recipe.channels:
+            m.on_message = _print_messages
+        if sys.stderr.isatty() if progress is None else progress:
+            m.on_progress = stack.enter_context(_progress_bar(function.name))
+        if profile:
+            m.enable_profiling()
+        m.set_output(**{name: values.pop(name) for name in specs})
+        m(**values, tasks=shape, local_size=group)
+    if profile:
+        m.profile.export(profile)
+
+
+def _choose(module: pxl.Module, file: str, name: str) -> pxl.Function:
+    if not name and len(module) != 1:
+        raise ValueError(
+            f"name a function as {file}:FUNCTION; it has: {', '.join(module) or 'none'}"
+        )
+    try:
+        return module[name] if name else module.functions[0]
+    except KeyError as error:
+        raise ValueError(f"{file}: {error.args[0]}") from None
+
+
+def _assign(
+    words: Sequence[str], parameters: Sequence[pxl.Parameter], what: str, signature: pxl.Signature
+) -> dict[str, str]:
+    """Each parameter's word. Those with no `NAME=` go to the remaining parameters, in order."""
+    names, named, unnamed = [p.name for p in parameters], {}, []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (equals and name.isidentifier()):
+            unnamed.append(word)
+        elif name in named:
+            raise ValueError(f"'{name}' is given twice")
+        elif name in names:
+            named[name] = value
+        else:
+            raise ValueError(f"there is no {what} '{name}' for {signature}")
+    rest = [name for name in names if name not in named]
+    if len(unnamed) < len(rest):
+        raise ValueError(f"no {what} is given for '{rest[len(unnamed)]}' of {signature}")
+    if len(unnamed) > len(rest):
+        raise ValueError(f"{unnamed[len(rest)]} is one {what} too many for {signature}")
+    return named | dict(zip(rest, unnamed, strict=True))
+
+
+def _output_paths(words: dict[str, str]) -> dict[str, Path]:
+    paths = {name: Path(word) for name, word in words.items()}
+    for path in paths.values():
+        if path.suffix.lower() != ".npy":
+            raise ValueError(f"the output {path} must end in .npy")
+        _check_place(path)
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise ValueError("two outputs would be written to the same file")
+    return paths
+
+
+def _check_place(path: Path) -> None:
+    """Finding this out at the end would waste the run."""
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"cannot write {path}: it is not a regular file")
+
+
+def _value(parameter: pxl.Parameter, word: str) -> Any:
+    """An array from a file, or the number or list that the word spells."""
+    if parameter.role in WRITTEN or word.lower().endswith(".npy") or Path(word[:255]).is_file():
+        array = npy.read(Path(word))
+        if parameter.role in WRITTEN:
+            check_array(attrs.evolve(parameter, role=pxl.Role.IN), array)
+        return array
+    try:
+        value = float(word) if word.lstrip("+-") in ("inf", "nan") else ast.literal_eval(word)
+    except (ValueError, TypeError, SyntaxError):
+        value = None
+    if not isinstance(value, int | float | complex | list | tuple):
+        raise ValueError(f"'{parameter.name}' needs a .npy file or a number, not {word!r}")
+    return pxl.local(value) if parameter.role is pxl.Role.LOCAL else value  # type: ignore[arg-type]
+
+
+def _shape(option: str, text: str | None) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(map(int, text.split(",")))
+    except ValueError:
+        raise ValueError(f"{option} takes sizes such as 1000 or 480,640, not {text!r}") from None
+
+
+def _print_messages(messages: pxl.Messages) -> None:
+    values = messages.values.reshape(len(messages), -1)
+    csv.writer(sys.stdout, "excel-tab", lineterminator="\n").writerows(
+        (messages.name, task, *value)
+        for task, value in zip(messages.tasks.tolist(), values, strict=True)
+    )
+
+
+@contextlib.contextmanager
+def _progress_bar(name: str) -> Iterator[Callable[[pxl.Progress], None]]:
+    """Unlike `pxl.progress_bar`, it ends its line however the run ends, before an error is printed."""
+    from tqdm import tqdm
+
+    with tqdm(desc=name, unit=" tasks", unit_scale=True) as bar:
+
+        def show(progress: pxl.Progress) -> None:
+            bar.total = progress.total
+            bar.update(progress.done - bar.n)
+
+        yield show
