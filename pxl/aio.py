@@ -30,6 +30,7 @@ class _Signal:
 
 
 class _AsyncioFace(ThreadFace):
+    cancellation = asyncio.CancelledError
     interruptions = (asyncio.CancelledError, KeyboardInterrupt)
 
     def __init__(self) -> None:
@@ -58,9 +59,7 @@ class _AsyncioFace(ThreadFace):
             with trio.CancelScope(shield=True):
                 await ended.wait()
             if not tasks[0].cancelled():
-                tasks[
-                    0
-                ].exception()  # it lost the race with the cancellation, and asyncio would log it
+                tasks[0].exception()  # it lost the race, and asyncio would log it
             raise
         if tasks[0].cancelled():
             raise RuntimeError(f"the asyncio task that ran {callback!r} was cancelled")

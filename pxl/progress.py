@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,9 @@ def progress_bar(**options: Any) -> Callable[[Progress], None]:
     from tqdm.auto import tqdm  # here, because importing it probes for a notebook
 
     bars: dict[int, Any] = {}
+    lock = threading.Lock()  # under pxl.sync, each run calls back from a thread of its own
 
-    def show(progress: Progress) -> None:
+    def update(progress: Progress) -> None:
         if progress.run_id not in bars:
             if len(bars) >= _MAX_BARS:  # a run that was cancelled never fills its bar
                 bars.pop(next(iter(bars))).close()
@@ -27,5 +29,9 @@ def progress_bar(**options: Any) -> Callable[[Progress], None]:
         bar.update(progress.done - bar.n)
         if progress.done == progress.total:
             bars.pop(progress.run_id).close()
+
+    def show(progress: Progress) -> None:
+        with lock:
+            update(progress)
 
     return show

@@ -155,7 +155,7 @@ class Map(FullMapBase):
     _run_type = Run
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs the function, and returns its outputs. Ctrl-C cancels the run, and waits for its batches."""
+        """Runs the function, and returns its outputs. Ctrl-C cancels the run, and drains it."""
         return _block(self._call(args, kwargs))
 
     def execute(self, /, *args: Any, **kwargs: Any) -> Run:
@@ -216,7 +216,7 @@ class Runtime(RuntimeBase):
         return result
 
     def close(self) -> None:
-        """Waits for queued runs, frees everything, and raises any error that nothing has received."""
+        """Waits for queued runs, frees everything, and raises any error that went unseen."""
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
@@ -267,7 +267,7 @@ def default_runtime() -> Runtime:
 
 
 class _DefaultMap(Map):
-    """A Map that opens the default runtime only when it needs it, so that it can be sent elsewhere."""
+    """A Map that opens the default runtime only when it must, so that it can be sent away."""
 
     def __init__(self, function: Function, options: MapOptions) -> None:
         self._settings = make_settings(function, options)
@@ -313,13 +313,13 @@ _NEEDS_RUNTIME = {
 
 
 def map(function: Function, **settings: Unpack[MapOptions]) -> Map:
-    """A Map on the `default_runtime`. It can be pickled, and works in whichever process calls it."""
+    """A Map on the `default_runtime`. It can be pickled, and works in any process."""
     return _DefaultMap(function, settings)
 
 
 @atexit.register
 def _close_all() -> None:
-    """Drivers crash if the process ends under them. Errors that nobody received are still shown."""
+    """Drivers crash if the process ends under them. Unseen errors are still shown."""
     if not is_forked():
         for runtime, face in list(_open.items()):
             del _open[runtime]

@@ -76,7 +76,7 @@ class Ledger:
         self.total, self.first_task, self.fail_fast = total, first_task, fail_fast
         self.status = Status.QUEUED
         self.issued = self.done = self.in_flight = 0
-        self.stopping = False
+        self.stopping = self._failed_fast = False
         self.error: BaseException | None = None
         self.waiting = [range(total)] if total else []
         self.sums: dict[str, NDArray[Any]] = {}
@@ -110,9 +110,8 @@ class Ledger:
         )
 
     def progress(self, run_id: int = 0) -> Progress:
-        done = (
-            self.done
-        )  # first, so that a reader without the lock never sees more done than issued
+        # First, so that a reader without the lock never sees more done than issued.
+        done = self.done
         return Progress(self.total, self.issued, done, run_id)
 
     def claim(self, size: int) -> range:
@@ -140,7 +139,8 @@ class Ledger:
             self.unread += given.messages
             if given.failures:
                 self.failures.append(given.failures)
-                self.stopping |= self.fail_fast
+                if self.fail_fast:
+                    self.stopping = self._failed_fast = True
 
     def stop(self, error: BaseException | None = None) -> None:
         """Cancels the run or, given an error, fails it. Too late once it has ended."""
@@ -155,25 +155,20 @@ class Ledger:
             )
         if self.error:
             self.status = Status.FAILED
-        elif self.status is Status.QUEUED or (
-            self.waiting and not (self.failures and self.fail_fast)
-        ):
+        elif self.status is Status.QUEUED or (self.waiting and not self._failed_fast):
             self.status = Status.CANCELLED
         else:
             self.status = Status.FAILED if self.failures else Status.COMPLETED
         return self.status
 
     def continued(self, fail_fast: bool) -> Ledger:
-        """The ledger of a run that does what this one left. It starts from all that was committed."""
+        """The ledger of a run that does what this one left, from all that it committed."""
         if not self.is_final:
             raise RuntimeError(f"a run that is still {self.status} cannot be resumed")
         ledger = Ledger(self.total, self.first_task, fail_fast)
         ledger.issued = ledger.done = self.done
-        ledger.waiting, ledger._done, ledger.sums = (
-            list(self.waiting),
-            list(self._done),
-            dict(self.sums),
-        )
+        ledger.waiting, ledger._done = list(self.waiting), list(self._done)
+        ledger.sums = dict(self.sums)
         ledger.failures, ledger.unread = list(self.failures), self.unread.copy()
         return ledger
 

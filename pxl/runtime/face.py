@@ -31,6 +31,8 @@ class Signal(Protocol):
 
 class Face(abc.ABC):
     token: trio.lowlevel.TrioToken
+    cancellation: type[BaseException] = trio.Cancelled
+    """What the user's event loop raises in a task that it cancels, and then swallows."""
     patience = 0.0003
     """For how many seconds the user's side may poll the device, rather than hand a run over."""
 
@@ -50,7 +52,7 @@ class Face(abc.ABC):
 
     @abc.abstractmethod
     async def call(self, callback: Callable[..., Any], *args: Any) -> Any:
-        """In the scheduler: runs a plain or async function of the user's, where the user expects."""
+        """In the scheduler: runs the user's plain or async function, on the user's side."""
 
     def post(self, function: Callable[[], object]) -> None:
         """From any thread: has the scheduler call `function`, which must not raise."""
@@ -81,7 +83,7 @@ class TrioFace(Face):
 
 
 class ThreadFace(Face):
-    """A face whose scheduler runs in a thread. `interruptions` are how its callers are cancelled."""
+    """A face whose scheduler runs in a thread. `interruptions` cancel its callers."""
 
     interruptions: tuple[type[BaseException], ...] = (KeyboardInterrupt,)
 
@@ -127,17 +129,23 @@ class ThreadFace(Face):
             except RuntimeError:  # trio is shutting down
                 done.set()
 
+        def cancel() -> None:
+            scope.cancel()
+            if not spawned:  # Ctrl-C came before `spawn` was queued
+                done.set()
+
         try:
             self.token.run_sync_soon(spawn)
             await done.wait()
         except trio.RunFinishedError:
             pass
-        except self.interruptions:
-            self.post(scope.cancel)
-            self.post(lambda: spawned or done.set())  # Ctrl-C can come before `spawn` is queued
+        except self.interruptions as interruption:
+            self.post(cancel)
             while not done.is_set():
                 with contextlib.suppress(*self.interruptions):
                     await done.wait()
+            if errors:
+                interruption.add_note(f"The interrupted pxl call had failed: {errors.pop()!r}")
             raise
         if not results:
             raise errors.pop() if errors else RuntimeError(CLOSED)

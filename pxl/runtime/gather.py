@@ -14,6 +14,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+import trio
 
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.function import name_arguments
@@ -24,6 +25,7 @@ from pxl.planning.arguments import check_array
 from pxl.planning.arrays import Resident
 from pxl.runtime.execution import task_error
 from pxl.runtime.face import Signal
+from pxl.runtime.lifecycle import current_callback
 from pxl.runtime.map_base import MapBase
 from pxl.runtime.settings import Settings
 
@@ -73,8 +75,12 @@ class Gatherer:
 
     async def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         map, scheduler = self._map, self._scheduler
+        settings, cancellations, caller = map._settings, map._cancellations, current_callback()
         values = map._preset | name_arguments(map._signature, args, kwargs)
-        rows, key = self._check(values, kwargs)
+        rows, alike = self._check(values, kwargs, settings)
+        if caller and caller.holds_up(settings.stream):
+            raise RuntimeError("this callback would wait for a stream that its own run holds up")
+        key = (alike, id(settings), cancellations)
         copies = [
             row.astype(p.element.dtype, copy=False).tobytes()
             for p, row in zip(self._split, rows, strict=True)
@@ -82,8 +88,14 @@ class Gatherer:
         while True:
             with self._lock:
                 scheduler.check_open()
-                if not self._queue or (self._requests < MAX_REQUESTS and self._bytes < MAX_BYTES):
-                    group, index = self._join(key, values, rows, copies)
+                # The pumps may all be waiting for callbacks, so a callback never waits for a pump.
+                if (self._requests < MAX_REQUESTS and self._bytes < MAX_BYTES) or caller:
+                    if (group := self._open.get(key)) is None:
+                        group = self._new_group(key, values, rows, settings, cancellations)
+                    index = self._join(group, copies)
+                    if (self._pumps < _IN_FLIGHT and not index) or caller:
+                        self._pumps += 1
+                        scheduler.spawn_soon(self._pump)
                     break
                 oldest = self._queue[0]
             await oldest.done.wait()
@@ -94,9 +106,11 @@ class Gatherer:
             raise
         return self._answer(group, group.places[index], rows)
 
-    def _check(self, values: dict[str, Any], kwargs: dict[str, Any]) -> tuple[list[Any], object]:
+    def _check(
+        self, values: dict[str, Any], kwargs: dict[str, Any], settings: Settings
+    ) -> tuple[list[Any], object]:
         """The request's rows, and a key that is equal for requests that can share a batch."""
-        map, binder, settings = self._map, self._map._binder, self._map._settings
+        binder = self._map._binder
         check_not_forked()
         values.update(self._recipe.constants)
         arrays = {}
@@ -119,13 +133,7 @@ class Gatherer:
                 self._checked.clear()
             self._checked.add(kind)
         scalars = binder.pack_scalars(values).values()
-        return rows, (
-            kind,
-            id(settings),
-            map._cancellations,
-            *scalars,
-            *[id(values[p.name]) for p in self._whole],
-        )
+        return rows, (kind, *scalars, *[id(values[p.name]) for p in self._whole])
 
     def _check_fully(
         self, arrays: dict[str, Any], kwargs: dict[str, Any], settings: Settings
@@ -133,13 +141,15 @@ class Gatherer:
         signature = self._map._signature
         if signature.kind == "kernel" or signature.having(Role.SUM):
             raise TypeError(
-                f"submit cannot keep callers apart in {signature}: it is a plain kernel, or has a sum"
+                f"submit cannot keep callers apart in {signature}: "
+                "it is a plain kernel, or has a sum"
             )
         if "out" in kwargs:
             raise TypeError("submit allocates its outputs, so it takes no out=")
         if self._recipe.channels and not settings.on_message:
             raise ValueError(
-                f"'{self._recipe.channels[0].name}' is a message channel, so the Map needs an on_message"
+                f"'{self._recipe.channels[0].name}' is a message channel, "
+                "so the Map needs an on_message"
             )
         for name, array in arrays.items():
             parameter: Parameter = self._recipe.parameters[name]
@@ -156,25 +166,27 @@ class Gatherer:
             self._recipe, {name: tuple(a.shape) for name, a in arrays.items()}, settings.extents, ()
         )
 
-    def _join(
-        self, key: object, values: dict[str, Any], rows: list[Any], copies: list[bytes]
-    ) -> tuple[_Group, int]:
-        if (group := self._open.get(key)) is None:
-            parameters, map = self._recipe.parameters, self._map
-            shared = {n: v for n, v in values.items() if parameters[n].role not in SPLIT | RETURNED}
-            done = self._scheduler.face.signal()
-            group = self._open[key] = _Group(
-                key, shared, [r.shape for r in rows], map._settings, map._cancellations, done
-            )
-            self._queue.append(group)
-            if self._pumps < _IN_FLIGHT:
-                self._pumps += 1
-                self._scheduler.spawn_soon(self._pump)
+    def _new_group(
+        self,
+        key: object,
+        values: dict[str, Any],
+        rows: list[Any],
+        settings: Settings,
+        cancellations: int,
+    ) -> _Group:
+        parameters = self._recipe.parameters
+        shared = {n: v for n, v in values.items() if parameters[n].role not in SPLIT | RETURNED}
+        shapes, done = [row.shape for row in rows], self._scheduler.face.signal()
+        group = self._open[key] = _Group(key, shared, shapes, settings, cancellations, done)
+        self._queue.append(group)
+        return group
+
+    def _join(self, group: _Group, copies: list[bytes]) -> int:
         group.rows.append(copies)
-        nbytes = sum(len(copy) for copy in copies)
+        nbytes = sum(map(len, copies))
         group.nbytes += nbytes
         self._requests, self._bytes = self._requests + 1, self._bytes + nbytes
-        return group, len(group.rows) - 1
+        return len(group.rows) - 1
 
     def _answer(self, group: _Group, task: int, rows: list[Any]) -> Any:
         if group.error and (
@@ -201,16 +213,15 @@ class Gatherer:
                     return
                 group = self._queue.popleft()
                 del self._open[group.key]
-                self._requests, self._bytes = (
-                    self._requests - len(group.rows),
-                    self._bytes - group.nbytes,
-                )
+                self._requests -= len(group.rows)
+                self._bytes -= group.nbytes
             try:
                 await self._run(group)
-            except Exception as error:
+            except BaseException as error:  # a callback's, such as SystemExit, is for the callers
                 group.error, group.unfinished = error, set(range(len(group.rows)))
-            finally:
-                group.done.set()
+            group.done.set()
+            if self._queue:  # small groups run without a wait, and must not hog the event loop
+                await trio.lowlevel.cancel_shielded_checkpoint()
 
     async def _run(self, group: _Group) -> None:
         map, scheduler = self._map, self._scheduler
@@ -248,9 +259,9 @@ class Gatherer:
                 await run.ended.wait()
                 run.result()
         except (TaskError, Cancelled) as error:
+            if error is execution.ledger.error:  # a callback's, from some other run
+                raise RuntimeError(f"a callback failed: {error}") from error
             errors = execution.ledger.kernel_errors
-            group.error, group.failures = (
-                error,
-                dict(zip((errors.tasks - first).tolist(), errors.codes.tolist(), strict=True)),
-            )
-            group.unfinished = {task for tasks in execution.ledger.waiting for task in tasks}
+            group.error, tasks = error, (errors.tasks - first).tolist()
+            group.failures = dict(zip(tasks, errors.codes.tolist(), strict=True))
+            group.unfinished = {task for left in execution.ledger.waiting for task in left}

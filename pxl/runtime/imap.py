@@ -20,7 +20,7 @@ _STUCK_SECONDS = 1.0
 
 
 class Pipeline:
-    """A scheduler task reads blocks and starts their runs, and the user's side takes the results."""
+    """A scheduler task reads blocks and starts their runs; the user's side takes the results."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Pipeline:
         self._arrived, self._closed = trio.Event(), trio.Event()
         self._reading = trio.CancelScope()
         self._source: Any = None
-        self._source_lock = threading.Lock()
+        self._source_lock, self._taking = threading.Lock(), threading.Lock()
         self._close_error: BaseException | None = None
         self._opened = self._finished = False
 
@@ -75,46 +75,55 @@ class Pipeline:
         """The next block's outputs. Raises `StopAsyncIteration` at the end."""
         if not self._opened:
             raise RuntimeError("enter the imap first, as in 'with m.imap(blocks) as results'")
-        await self._face.run(self._wait_for_next)
-        # Only now, so that a wait that was cancelled has taken nothing.
-        if (result := self._results[0]) is None:
-            raise StopAsyncIteration
-        del self._results[0]
+        await self._face.checkpoint()
+        # Taken here rather than in the scheduler, so that a cancelled wait has taken nothing.
+        while (result := self._take()) is None:
+            await self._face.run(self._wait_for_next)
         self._face.post(self._room.release)
         if isinstance(result, BaseException):
             raise result
         return result.result()
 
+    def _take(self) -> Lifecycle | BaseException | None:
+        """The next result, if it is ready. Several consumers may be after it."""
+        with self._taking:
+            if not self._results:
+                return None
+            if (first := self._results[0]) is None:
+                raise StopAsyncIteration
+            if isinstance(first, Lifecycle) and not first.ended.is_set():
+                return None
+            return self._results.pop(0)
+
     async def _wait_for_next(self) -> None:
-        while not self._results:
-            self._arrived = trio.Event()
+        if not (first := self._results[:1]):
             await self._arrived.wait()
-        await (
-            first.wait()
-            if isinstance(first := self._results[0], Lifecycle)
-            else trio.lowlevel.checkpoint()
-        )
+        elif isinstance(first[0], Lifecycle):
+            await first[0].wait()
 
     async def close(self, quietly: bool) -> None:
         if self._opened:
-            await self._face.run(self._close)
+            if not (self._scheduler.aborting and self._closed.is_set()):  # the runtime went first
+                await self._face.run(self._close)
             if self._close_error and not quietly:
                 raise self._close_error
 
     async def _close(self) -> None:
         self._reading.cancel()
-        runs = [result for result in self._results if isinstance(result, Lifecycle)]
+        runs = [result for result in self._results.copy() if isinstance(result, Lifecycle)]
         for run in runs:
             run.cancel()
         with trio.CancelScope(shield=True):
             for run in runs:
                 await run.abandon()
             await self._closed.wait()
-        self._results[:] = [None]
+        with self._taking:
+            self._results[:] = [None]
 
     def _give(self, result: Lifecycle | BaseException | None) -> None:
         self._results.append(result)
         self._arrived.set()
+        self._arrived = trio.Event()
 
     async def _read(self) -> None:
         try:
@@ -123,6 +132,7 @@ class Pipeline:
                     await self._room.acquire()
                     if (block := await self._next_block()) is _END:
                         break
+                    await trio.lowlevel.checkpoint_if_cancelled()  # it may have come just too late
                     run = self._start(block)
                     del block
                     await run.inputs_read.wait()  # the source may reuse the block's memory
@@ -157,7 +167,7 @@ class Pipeline:
         if isinstance(blocks, AsyncIterable):
 
             async def advance() -> list[Any]:
-                self._source = self._source or aiter(blocks)
+                self._source = aiter(blocks) if self._source is None else self._source
                 return [await anext(self._source, _END)]
 
             return (await self._face.call(advance))[0]
@@ -175,7 +185,7 @@ class Pipeline:
         )
 
     async def _close_source(self) -> None:
-        source = (
+        source: Any = (
             self._blocks
             if self._source is None and isinstance(self._blocks, Iterator | AsyncIterator)
             else self._source
@@ -186,7 +196,7 @@ class Pipeline:
                 source.close()
 
         try:
-            for run in self._results:  # the source may free the memory of its last block
+            for run in self._results.copy():  # the source may free the memory of its last block
                 if isinstance(run, Lifecycle):
                     await run.inputs_read.wait()
             if hasattr(source, "aclose"):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Collection
+import inspect
+from collections.abc import Awaitable, Callable, Collection
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +19,36 @@ if TYPE_CHECKING:
     from pxl.runtime.scheduler import Scheduler
 
 _GRACE_SECONDS = 0.1
-_calling_back: contextvars.ContextVar[Lifecycle | None] = contextvars.ContextVar(
+
+
+class _Callback:
+    """One call of a callback. Tasks and runs that it starts inherit this, and may outlive it."""
+
+    def __init__(self, run: Lifecycle) -> None:
+        self.run: Lifecycle | None = run
+
+    def __call__(self, function: Callable[..., Any], *args: Any) -> Any:
+        """On the user's side, so that the call is over before any task that it started begins."""
+        result = function(*args)
+        if inspect.isawaitable(result):
+            return self._finish(result)
+        self.run = None
+        return None
+
+    async def _finish(self, result: Awaitable[Any]) -> None:
+        await result
+        self.run = None
+
+
+_calling_back: contextvars.ContextVar[_Callback | None] = contextvars.ContextVar(
     "pxl_callback", default=None
 )
 
 
 def current_callback() -> Lifecycle | None:
     """The run whose callback this code is part of."""
-    run = _calling_back.get()
-    return run if run and run.in_callback else None
+    callback = _calling_back.get()
+    return callback.run if callback else None
 
 
 class Lifecycle:
@@ -48,7 +70,7 @@ class Lifecycle:
         self.error: BaseException | None = None
         self.seen = False
         """Whether somebody has been told of the error, or is waiting to be."""
-        self.resumed = self.in_callback = self._error_kept = False
+        self.resumed = self._error_kept = False
         self.watch_inputs: Collection[str] = ()
         """The inputs that `inputs_read` is about."""
         parent = current_callback()
@@ -107,8 +129,12 @@ class Lifecycle:
                         self.ledger.status, execution.began = Status.RUNNING, perf_counter()
                 if not self.ledger.is_quiet:
                     await scheduler.run_batches(self)
-            await scheduler.write_results(execution)
-        except Exception as error:
+            # Before its turn, the runs ahead may still be using the arrays that its sums go to.
+            if not self.place or self.place.turn.is_set():
+                await scheduler.write_results(execution)
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
             self._fail(error)
         finally:
             self.underway = None
@@ -121,13 +147,9 @@ class Lifecycle:
         self._work.cancel()
 
     async def _report(self) -> None:
-        """Delivers messages and progress. Progress that comes faster than its callback is merged."""
-        settings, ledger, dispatcher = (
-            self.execution.settings,
-            self.ledger,
-            self.scheduler.dispatcher,
-        )
-        reported = None
+        """Delivers messages and progress. Progress that outruns its callback is merged."""
+        settings, ledger = self.execution.settings, self.ledger
+        dispatcher, reported = self.scheduler.dispatcher, None
         try:
             with self.callbacks:
                 while True:
@@ -173,13 +195,13 @@ class Lifecycle:
             self.scheduler.keep_error(self, self.error)
 
     async def _call(self, callback: Any, *args: Any) -> None:
-        began, self.in_callback = perf_counter(), True
-        token = _calling_back.set(self)
+        began, call = perf_counter(), _Callback(self)
+        token = _calling_back.set(call)
         try:
-            await self.scheduler.face.call(callback, *args)
+            await self.scheduler.face.call(call, callback, *args)
         finally:
             _calling_back.reset(token)
-            self.in_callback = False
+            call.run = None
             self._record(Kind.CALLBACK, began)
 
     def _record(self, kind: Kind, began: float) -> None:
@@ -187,6 +209,10 @@ class Lifecycle:
         execution.recorder.record(
             execution.account, [(kind, execution.id, -1, -1, began, perf_counter(), 0, 0)]
         )
+
+    def holds_up(self, stream: Stream | None) -> bool:
+        """Whether a run that joined `stream` now would have to wait for this one."""
+        return self.place is not None and self.place.stream is stream and not self.ledger.is_final
 
     async def admitted(self) -> None:
         """Waits for room in the stream."""

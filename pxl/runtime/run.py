@@ -64,7 +64,8 @@ class RunBase:
     def __repr__(self) -> str:
         name, progress = self._life.execution.job.plan.recipe.signature.name, self.progress
         failures = f", {failed:,} failed" if (failed := len(self.kernel_errors)) else ""
-        return f"<pxl.Run {self.id} of {name}: {self.status}, {progress.done:,} of {progress.total:,} tasks done{failures}>"
+        done = f"{progress.done:,} of {progress.total:,} tasks done"
+        return f"<pxl.Run {self.id} of {name}: {self.status}, {done}{failures}>"
 
 
 class Run(RunBase):
@@ -84,7 +85,7 @@ class Run(RunBase):
     async def resume(self) -> Run:
         """Queues a new run of the tasks not yet done, on the same outputs and sums.
 
-        Its progress, `done_ranges` and `kernel_errors` include this run's. A run can be resumed once.
+        Its progress, `done_ranges` and `kernel_errors` include this run's. It works once.
         """
         run: Run = await self._resume(self._life)
         return run

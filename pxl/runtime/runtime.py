@@ -57,9 +57,7 @@ class RuntimeBase:
         self._profile_path = None
         if name := os.environ.get("PXL_PROFILE"):
             check_suffix(path := Path(name).absolute())
-            number = next(
-                _profiled
-            )  # a program's later runtimes must not replace the first one's file
+            number = next(_profiled)  # later runtimes must not replace the first one's file
             self._profile_path = path if number == 1 else path.with_stem(f"{path.stem}-{number}")
             self.enable_profiling()
 
@@ -71,12 +69,16 @@ class RuntimeBase:
         """Runs in the scheduler. `error` is what the body of the `with` raised."""
         try:
             unseen = await self._scheduler.close(abort or error is not None)
+        except trio.Cancelled:
+            if (unseen := self._scheduler._unseen_error()) is None:
+                raise
         finally:
             for array in list(self._arrays):
                 array.release()
             if self._profile_path:
                 self.profile.export(self._profile_path)
-        if unseen and error:
+        # A cancellation is swallowed further up, and a note on it would be too.
+        if unseen and error and not isinstance(error, self._scheduler.face.cancellation):
             error.add_note(f"A pxl run had also failed: {unseen!r}")
         elif unseen:
             raise unseen
@@ -117,7 +119,7 @@ class RuntimeBase:
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """A numpy array in the host memory that the device moves fastest. It outlives the runtime.
 
-        On a GPU this pins memory, which blocks for about half a second a GiB: allocate once, and reuse.
+        On a GPU this pins memory, which is slow and blocks: allocate once, and reuse.
         """
         self._check_open()
         staged = (cluster.device for cluster in self.clusters if not cluster.in_place)

@@ -62,4 +62,5 @@ class Stream:
         )
 
     def __repr__(self) -> str:
-        return f"<pxl.Stream {self.id}, holding {min(len(self._line), self.capacity)} of {self.capacity} runs>"
+        held = min(len(self._line), self.capacity)
+        return f"<pxl.Stream {self.id}, holding {held} of {self.capacity} runs>"

@@ -1,0 +1,166 @@
+"""Streaming blocks from a source."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from faces import MODULE, PATIENCE, Gate, Oops, each_face, each_loop, ints
+from numpy.testing import assert_array_equal
+
+import pxl
+
+
+class Endless:
+    """A source that reuses one buffer."""
+
+    def __init__(self, size=100):
+        self.given, self.closed, self._buffer = 0, False, np.empty(size, np.int32)
+
+    def __iter__(self):
+        try:
+            for self.given in itertools.count(1):
+                self._buffer[:] = self.given
+                yield self._buffer
+        finally:
+            self._buffer[:] = -1
+            self.closed = True
+
+
+@each_face
+async def test_results_come_in_order_with_tasks_numbered_on(rt):
+    sizes = [5, 0, 300_000, 1, 7]
+    async with rt.map(MODULE["index"]).imap(map(ints, sizes), first_task=10) as results:
+        blocks = [y async for y in results]
+    assert list(map(len, blocks)) == sizes
+    assert_array_equal(np.concatenate(blocks), ints(sum(sizes)) + 10)
+
+
+@each_face
+async def test_a_source_may_reuse_its_buffer(rt):
+    async with rt.map(MODULE["add"], batch_size=30_000).imap(
+        (5, block) for block in Endless(100_000)
+    ) as results:
+        for number in range(1, 20):
+            assert (await anext(results) == number + 5).all()
+
+
+@each_face
+async def test_reading_stops_at_the_bound_and_leaving_closes_the_source(face, rt):
+    m, source = rt.map(MODULE["picky"]), Endless()
+    async with m.imap(source, read_ahead=3) as results:
+        for taken in range(3):
+            await face.until(lambda taken=taken: m.stats().completed >= taken + 3)
+            await rt.map(MODULE["add"])(1, ints(3))
+            assert source.given == taken + 3
+            await anext(results)
+    assert source.closed
+    assert m.stats().runs <= source.given
+
+
+@each_face
+async def test_errors_come_out_in_their_place(rt):
+    def blocks():
+        yield from (ints(2) + 1, -ints(2), ints(2) + 2)
+        raise Oops
+
+    m = rt.map(MODULE["picky"])
+    async with m.imap(blocks()) as results:
+        assert_array_equal(await anext(results), [2, 4])
+        with pytest.raises(pxl.TaskError, match="task 3 "):
+            await anext(results)
+        assert_array_equal(await anext(results), [4, 6])
+        with pytest.raises(Oops):
+            await anext(results)
+        assert [y async for y in results] == []
+    async with m.imap([ints(2) + 1, np.zeros(2)]) as results:
+        assert_array_equal(await anext(results), [2, 4])
+        with pytest.raises(TypeError, match="float64"):
+            await anext(results)
+
+
+@each_face
+async def test_a_wait_that_is_cancelled_loses_no_block(face, rt):
+    gate = Gate(ints(3) + 1)
+    async with rt.map(MODULE["picky"]).imap([gate, ints(3) + 2]) as results:
+
+        async def take():
+            return await anext(results)
+
+        await face.interrupt(take, gate.reached)
+        gate.open()
+        assert_array_equal([y async for y in results], [[2, 4, 6], [4, 6, 8]])
+
+
+@each_face
+async def test_several_consumers_each_get_finished_blocks(face, rt):
+    blocks = (np.full(1000, number, np.int32) for number in range(1, 41))
+    async with rt.map(MODULE["picky"], batch_size=200).imap(blocks) as results:
+
+        async def consume():
+            return [np.unique(y).tolist() async for y in results]
+
+        parts = await face.gather(consume, consume, consume)
+    assert sorted(itertools.chain(*parts)) == [[2 * number] for number in range(1, 41)]
+
+
+@each_face
+async def test_a_plain_source_that_blocks_holds_up_nothing(face, rt):
+    go, closed = threading.Event(), threading.Event()
+
+    def blocks():
+        try:
+            yield ints(2) + 1
+            assert go.wait(PATIENCE)
+            yield ints(2) + 1
+        finally:
+            closed.set()
+
+    m = rt.map(MODULE["picky"])
+    async with m.imap(blocks()) as results:
+        assert_array_equal(await anext(results), await m(ints(2) + 1))
+        go.set()
+    await face.until(closed)
+
+
+@each_loop
+async def test_an_async_source_runs_on_the_loop_and_is_cancelled_on_leaving(face, rt):
+    log = []
+
+    async def blocks():
+        try:
+            for number in (1, 2):
+                assert face.is_home()
+                yield np.int32([number])
+            log.append("waiting")
+            await face.sleep(3600)
+        finally:
+            log.append("closed")
+
+    async with rt.map(MODULE["picky"]).imap(blocks()) as results:
+        assert [await anext(results), await anext(results)] == [2, 4]
+        await face.until(lambda: log)
+    assert log == ["waiting", "closed"]
+
+
+@each_face
+async def test_closing_the_runtime_ends_an_imap_that_was_left_open(face, options):
+    source = Endless()
+    async with face.open(**options) as rt:
+        results = await rt.map(MODULE["picky"]).imap(source).__aenter__()
+        await anext(results)
+    assert source.closed
+    await results.__aexit__(None, None, None)
+
+
+@each_face
+async def test_misuse_is_refused(rt):
+    m = rt.map(MODULE["picky"])
+    with pytest.raises(TypeError, match="iterable"):
+        m.imap(3)
+    with pytest.raises(TypeError, match="out="):
+        m.imap([], out=ints(3))
+    with pytest.raises(ValueError, match="read_ahead"):
+        m.imap([], read_ahead=0)
+    with pytest.raises(RuntimeError, match="enter"):
+        await anext(m.imap([]))
