@@ -15,8 +15,8 @@ import pxl
 
 RINGS = 256
 module = pxl.Module("""
-task correct(in ushort raw, in float dark, in float gain, out float *photons) {
-    *photons = (raw - dark) * gain;
+team task correct(in ushort raw[W], in float dark[W], in float gain[W], out float photons[W]) {
+    pxl_each(x, W) photons[x] = (raw[x] - dark[x]) * gain[x];
 }
 
 team task radial(in float frame[H][W], whole uchar ring[H][W], out float histogram[RINGS]) {
@@ -26,7 +26,7 @@ team task radial(in float frame[H][W], whole uchar ring[H][W], out float histogr
     pxl_each(r, RINGS) histogram[r] = totals[r];
 }
 """)
-# `correct` is about one pixel and `radial` about one frame, so the chain's tasks are frames.
+# `correct` is about one line and `radial` about one frame, so the chain's tasks are frames.
 reduce_frames = pxl.chain(module["correct"], module["radial"])
 
 

@@ -248,7 +248,7 @@ def logs(bench, name, cupy):
 @parallel
 def numba_assign(points, centres):
     parts = 64
-    totals, counts = np.zeros((parts, *centres.shape)), np.zeros((parts, len(centres)))
+    totals, counts = np.zeros((parts, len(centres), 16)), np.zeros((parts, len(centres)))
     for part in numba.prange(parts):
         for row in range(len(points) * part // parts, len(points) * (part + 1) // parts):
             least, best = np.float32(3e38), 0
