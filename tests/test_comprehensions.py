@@ -82,6 +82,18 @@ def test_grouped_convolution_with_a_stride(rt):
     assert_close(rt.map(function)(x, k), np.einsum("bgchwij,gfcij->bgfhw", windows, k))
 
 
+def test_tiles_that_overlap_add_only_once(rt):
+    function = define("""
+    def twice(float(B,N,M) x, float(B,M,K) y) -> (z) {
+        z(b,n,k) +=! x(b,n,m) * y(b,m,k)
+        z(b,n,k) += x(b,n,m) * y(b,m,k) where n in 1:N, k in 2:K
+    }""")
+    x, y = normal(3, 14, 5), normal(3, 37, 5).transpose(0, 2, 1)
+    expected = np.matmul(*wide(x, y))
+    expected[:, 1:, 2:] *= 2
+    assert_close(rt.map(function)(x, y), expected)
+
+
 def test_softmax_has_temporaries_and_several_outputs(rt):
     function = define("""
     def softmax(double(B,N) x, double heat) -> (y, mean) {
@@ -181,6 +193,11 @@ def test_empty_reductions_give_the_identity(rt):
     }""")
     results = rt.map(function)(np.zeros((2, 0), np.int8))
     assert [r.tolist() for r in results] == [[0, 0], [1, 1], [127, 127], [-np.inf, -np.inf]]
+
+
+def test_an_inner_axis_may_be_empty(rt):
+    function = define("def f(float(B,N,M) x) -> (y) { y(b,n) +=! x(b,n,m) }")
+    assert_close(rt.map(function)(normal(2, 3, 0)), np.zeros((2, 3)))
 
 
 def test_an_index_counts_from_zero_in_every_call(rt):

@@ -31,7 +31,7 @@ def element(program: Program, split: Split, name: str, subscripts: Sequence[str]
 class Expression:
     """`lines` compute the statement's right side, and `result` is then its value as a `dtype`.
 
-    A line that meets a fault sets the variable `fault`, and goes on with zero.
+    A line that meets a fault sets its bit in the variable `fault`, and goes on safely.
     """
 
     def __init__(self, program: Program, split: Split, statement: Statement, dtype: DType) -> None:
@@ -58,10 +58,10 @@ class Expression:
         self.lines.append(f"{c_name(dtype)} {name} = {value};")
         return name
 
-    def _unless(self, fine: str, code: int, dtype: DType, value: str) -> str:
+    def _check(self, fine: str, code: int) -> str:
         self.can_fail = True
-        name = self._let(dtype, "0")
-        self.lines.append(f"if ({fine}) {name} = {value}; else fault = {code};")
+        name = self._let(BOOL, fine)
+        self.lines.append(f"fault |= {name} ? 0 : {code};")
         return name
 
     def _value(self, node: Node, dtype: DType) -> str:
@@ -90,6 +90,8 @@ class Expression:
         if node.kind == "function" or node.text == "%":
             return self._let(dtype, f"{function_name(node.text, shared)}({', '.join(operands)})")
         left, right = ["", *operands][-2:]
+        if node.text == "*":  # within one C expression, a product and a sum can be one instruction
+            return f"({left} * {right})"
         return self._let(dtype, f"{left} {node.text} {right}".strip())
 
     def _branch(self, node: Node, dtype: DType) -> str:
@@ -112,21 +114,23 @@ class Expression:
         if dtype.kind == "i":
             negated = f"-(u{c_name(dtype)}){left}" if node.text == "/" else "0"
             value = f"{right} == -1 ? {negated} : {value}"
-        return self._unless(f"{right} != 0", DIVISION_BY_ZERO, dtype, value)
+        fine = self._check(f"{right} != 0", DIVISION_BY_ZERO)
+        return self._let(dtype, f"!{fine} ? 0 : {value}")
 
     def _read(self, node: Node, dtype: DType) -> str:
-        subscripts, checks = [], []
+        subscripts, guards = [], []
         for axis, extent in enumerate(self._program.shapes[node.text]):
             subscript = node.operands[axis]
             if subscript in self._statement.safe or (not axis and node.text in self._split.tensors):
                 subscripts.append(str(as_formula(subscript)))
             else:
-                subscripts.append(self._let(TYPES["int64"], self._as(subscript, TYPES["int64"])))
-                checks.append(f"(ulong){subscripts[-1]} < (ulong){extent}")
+                # Reading element 0 instead takes no branch, and is safe unless the axis is empty.
+                value = self._let(TYPES["int64"], self._as(subscript, TYPES["int64"]))
+                fine = self._check(f"(ulong){value} < (ulong){extent}", OUT_OF_RANGE)
+                subscripts.append(f"{fine} ? {value} : 0")
+                guards.append(f"{extent} == 0 ? 0 : ")
         value = element(self._program, self._split, node.text, subscripts)
-        if checks:
-            return self._unless(" && ".join(checks), OUT_OF_RANGE, dtype, value)
-        return self._let(dtype, value)
+        return self._let(dtype, "".join(guards) + value)
 
 
 def function_name(name: str, dtype: DType) -> str:

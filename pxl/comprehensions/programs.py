@@ -112,7 +112,7 @@ class Program:
             if node.kind == "index" and node.text not in places:
                 places[node.text] = node.place
         for bound in assignment.bounds:
-            places.setdefault(self._index(bound.index), Place.of(bound.index))
+            places.setdefault(self._index(bound.name), Place.of(bound.name))
         if len(places) > MAX_INDICES:
             raise Mistake(assignment.target, f"a statement may have {MAX_INDICES} indices")
         if not reduction and (extra := [index for index in places if index not in indices]):
@@ -127,8 +127,8 @@ class Program:
             left = tuple(Node("index", index, places[index]) for index in indices)
             written = Node("read", target, Place.of(assignment.target), left)
             subscripts += self._subscripts(self._check_axes(written), conditional=False)
-        _distinct([bound.index for bound in assignment.bounds])
-        given = {str(bound.index): self._range(bound) for bound in assignment.bounds}
+        _distinct([bound.name for bound in assignment.bounds])
+        given = {str(bound.name): self._range(bound) for bound in assignment.bounds}
         ranges, safe = infer(places, given, subscripts, self.requirements)
         ranges = {index: ranges[index] for index in places}
         statement = Statement(target, indices, reduction, fresh, value, ranges, safe)

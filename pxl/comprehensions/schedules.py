@@ -31,10 +31,9 @@ def _joins(group: list[Statement], new: Statement) -> bool:
     return all(s.is_pointwise(read) for s in members for read in s.reads if read.text in written)
 
 
-def contiguous_reduction(
-    statement: Statement, axes: Sequence[str], reduced: Sequence[str]
-) -> str | None:
+def contiguous_reduction(statement: Statement, reduced: Sequence[str]) -> str | None:
     """The reduced index for a team to deal out, if it reads memory better than the last axis."""
+    axes = statement.indices
     if not reduced or statement.reduction == "*":  # teams have no product
         return None
     best = min(reversed(reduced), key=lambda index: _strided_reads(statement, index))
@@ -51,7 +50,7 @@ def tiled_axes(statement: Statement, axes: Sequence[str], dealt: str) -> list[st
     """Up to two of `axes`, best first: those along which the team's loads can be used again."""
     loads = [read for read in statement.reads if _has(read.operands, dealt)]
     reuse = {axis: sum(not _has(read.operands, axis) for read in loads) for axis in axes}
-    return sorted(axes[::-1], key=lambda axis: -reuse[axis])[:2]
+    return sorted(axes, key=reuse.__getitem__)[::-1][:2]
 
 
 def _has(subscripts: Sequence[Node], index: str) -> bool:

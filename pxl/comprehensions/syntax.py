@@ -78,7 +78,7 @@ class Input(NamedTuple):
 
 
 class Bound(NamedTuple):
-    index: Token
+    name: Token
     low: Node
     high: Node
 
