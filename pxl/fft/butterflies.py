@@ -18,23 +18,23 @@ def literal(number: float, real: str) -> str:
     return repr(float(number)) + "f" * (real == "float")
 
 
-def butterfly(radix: int, sign: int, real: str) -> str:
-    """The function `fft_butterfly<radix>(re, im)`, which transforms so many values in place."""
-    writer = _Writer(sign, real)
+def butterfly(name: str, radix: int, sign: int, real: str, vector: str) -> str:
+    """The function `name(re, im)`, which transforms `radix` vectors in place, lane by lane."""
+    writer = _Writer(sign, real, vector)
     values = [writer.let(f"re[{k}]", f"im[{k}]") for k in range(radix)]
     stores = [f"re[{k}] = {v.re}; im[{k}] = {v.im};" for k, v in enumerate(writer.dft(values))]
     body = "".join(f"    {line}\n" for line in (*writer.lines, *stores))
-    return f"PXL_INLINE void fft_butterfly{radix}({real} *re, {real} *im) {{\n{body}}}\n"
+    return f"PXL_INLINE void {name}({vector} *re, {vector} *im) {{\n{body}}}\n"
 
 
 class _Writer:
-    def __init__(self, sign: int, real: str) -> None:
-        self._sign, self._real = sign, real
+    def __init__(self, sign: int, real: str, vector: str) -> None:
+        self._sign, self._real, self._vector = sign, real, vector
         self.lines: list[str] = []
 
     def let(self, re: str, im: str) -> _Value:
         value = _Value(f"re{len(self.lines)}", f"im{len(self.lines)}")
-        self.lines.append(f"const {self._real} {value.re} = {re}, {value.im} = {im};")
+        self.lines.append(f"const {self._vector} {value.re} = {re}, {value.im} = {im};")
         return value
 
     def dft(self, values: list[_Value]) -> list[_Value]:

@@ -27,8 +27,11 @@ def checked_length(n: int) -> int:
 
 
 def radices(n: int) -> list[int]:
-    """The factors of a good length, one for each pass, largest first."""
+    """The factors of a good length, one for each pass."""
+    # Eight suits a CPU's vectors and registers best, unless it leaves a pass with little to do.
     radix = max(r for r in range(1, _MAX_RADIX + 1) if n % r == 0)
+    if n % 8 == 0 and n != 16:
+        radix = 8
     return [radix] if radix == n else [radix, *radices(n // radix)]
 
 

@@ -1,27 +1,31 @@
-    /* A Stockham pass: joins $radix transforms of length $done into one, in natural order. */
-    pxl_each(fft_slot, $blocks * (FFT_ALONE ? 1 : $padded)) {
-        const int fft_block = FFT_BLOCK(fft_slot, $padded);
-        FFT_WITHIN(k, fft_slot, fft_block, $padded, $width) {
-            $real re[$radix], im[$radix];
-            #pragma unroll
-            for (int r = 0; r < $radix; r++) {
-                const int at = (fft_block * $width + k + r * $apart) * $source_step;
-                re[r] = $source[at];
-                im[r] = $source[at + $source_im];
-            }
-            #pragma unroll
-            for (int r = 1; r < ($done > 1 ? $radix : 1); r++) {
-                const int at = $table + (r - 1) * $done + k;
-                const $real c = fft_twiddles[0][at], s = fft_twiddles[1][at], a = re[r], b = im[r];
-                re[r] = a * c - b * s;
-                im[r] = a * s + b * c;
-            }
-            fft_butterfly$radix(re, im);
-            #pragma unroll
-            for (int r = 0; r < $radix; r++) {
-                const int at = ($done > 1 ? (fft_block * $radix + r) * $done + k : k * $radix + r) * $target_step;
-                $target[at] = re[r];
-                $target[at + $target_im] = im[r];
+/* A Stockham pass: joins transforms of length $done, $radix at a time, in natural order. */
+FFT_STEP $name($arguments) {
+    const int lanes = vec_step($vector);
+    const fft_real scale = $scale;
+    FFT_ALONG(block, slot / $width, $blocks, 1) FFT_ALONG(k, slot % $width, $width, lanes) {
+        $vector re[$radix], im[$radix];
+        FFT_UNROLL(r, $radix) {
+            FFT_LOAD($vector, $source, $reads_pairs, (r * $blocks + block) * $width + k, re[r], im[r]);
+            if ($done > 1 && r > 0) {
+                const $vector c = *(global const $vector *)(cosines + (r - 1) * $done + k);
+                const $vector s = *(global const $vector *)(sines + (r - 1) * $done + k);
+                const $vector a = re[r], b = im[r];
+                re[r] = a * c - b * s, im[r] = a * s + b * c;
             }
         }
+#if $done > 1
+        $butterfly(re, im);
+        FFT_UNROLL(r, $radix)
+            FFT_STORE($vector, $target, $writes_pairs, (block * $radix + r) * $done + k, re[r], im[r]);
+#else
+        /* In the first pass, it is one butterfly's results that are neighbours. */
+        $vector turned_re[$radix], turned_im[$radix];
+        $butterfly(re, im);
+        FFT_TRANSPOSE(turned_re, re, $radix, lanes);
+        FFT_TRANSPOSE(turned_im, im, $radix, lanes);
+        FFT_UNROLL(r, $radix)
+            FFT_STORE($vector, $target, $writes_pairs, k * $radix + r * lanes, turned_re[r], turned_im[r]);
+#endif
     }
+}
+

@@ -6,16 +6,15 @@ import functools
 import math
 from typing import Any, Literal, TypedDict, Unpack
 
-import attrs
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pxl.fft.butterflies import literal
 from pxl.fft.lengths import checked_length
-from pxl.fft.steps import Steps, padded, template
+from pxl.fft.source import Kind, Plan, generate
 from pxl.functions.elements import c_name
 from pxl.functions.function import Function
 from pxl.functions.module import Module
+from pxl.functions.signature import Role
 from pxl.functions.tokens import line_marker
 
 
@@ -61,22 +60,7 @@ def irfft(n: int, **options: Unpack[PlanOptions]) -> Function:
     return _build(_plan("irfft", n, options))
 
 
-@attrs.frozen
-class _Plan:
-    """Checked options. The types are OpenCL C's."""
-
-    kind: str
-    n: int
-    scale: float
-    real: str
-    output: str | None
-    before: str
-    after: str
-    parameters: str
-    helpers: str
-
-
-def _plan(kind: str, n: int, options: PlanOptions) -> _Plan:
+def _plan(kind: Kind, n: int, options: PlanOptions) -> Plan:
     if unknown := sorted(options.keys() - PlanOptions.__optional_keys__):
         known = ", ".join(PlanOptions.__annotations__)
         raise TypeError(f"{kind} has no option '{unknown[0]}'; it has {known}")
@@ -94,7 +78,7 @@ def _plan(kind: str, n: int, options: PlanOptions) -> _Plan:
     if out_dtype is not None and not texts["after"]:
         raise ValueError("out_dtype is the type that after= gives, so it needs an after=")
     output = None if out_dtype is None else c_name(out_dtype)
-    return _Plan(kind, n, scale, c_name(np.finfo(dtype).dtype), output, **texts)
+    return Plan(kind, n, scale, c_name(np.finfo(dtype).dtype), output, **texts)
 
 
 _CODE = ("before", "after", "parameters", "helpers")
@@ -112,58 +96,14 @@ def _code(name: str, text: object) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _build(plan: _Plan) -> Function:
-    kind, n, real = plan.kind, plan.n, plan.real
-    steps = Steps(n, 1 if kind.startswith("i") else -1, real)
-    # An even number of real samples is transformed as half as many complex ones.
-    halved = "r" in kind and n % 2 == 0
-    size, bins = n // 2 if halved else n, n // 2 + 1
-    put, scale = "fft_a[i] = fft_value.x; fft_a[FFT_IM + i] = fft_value.y;", plan.scale
-    if kind == "rfft":
-        put = "fft_a[i] = fft_value;" + " fft_a[FFT_IM + i] = 0;" * (not halved)
-        steps.transform(size, from_pairs=halved)
-        if halved:
-            steps.in_place("wrap")
-            steps.fold(bins)
-            scale /= 2
-    elif kind == "irfft":
-        # As in numpy, the bins that must be real have their imaginary parts ignored.
-        put = "fft_a[i] = fft_value.x; fft_a[FFT_IM + i] = i && 2 * i != N ? fft_value.y : 0;"
-        if halved:
-            steps.fold(size)
-        else:
-            steps.in_place("mirror")
-        steps.transform(size, to_pairs=halved)
-    else:
-        steps.transform(size)
-
-    result, get = real, f"{steps.source}[i]"
-    if kind != "irfft":
-        result, get = f"{real}2", f"({real}2)({get}, {steps.source}[FFT_IM + i])"
-    twiddles = steps.twiddles().astype(np.float32 if real == "float" else np.float64)
-    source = template("task").substitute(
-        name=f"{kind}{n}",
-        n=n,
-        plane=padded(size + 1),
-        real=real,
-        input=real if kind == "rfft" else f"{real}2",
-        inputs=bins if kind == "irfft" else n,
-        result=result,
-        output=plan.output or result,
-        outputs=bins if kind == "rfft" else n,
-        twiddles=twiddles.shape[1],
-        butterflies="".join(steps.butterflies.values()),
-        helpers=plan.helpers,
-        parameters=plan.parameters and f"{plan.parameters},",
-        before=f"({plan.before or 'x'})",
-        put=put,
-        steps=steps.code,
-        get=get,
-        scale=literal(scale, real),
-        after=f"({plan.after or 'x'})",
-    )
-    function = Module(source, name="<fft>")[f"{kind}{n}"].bind(fft_twiddles=twiddles)
+def _build(plan: Plan) -> Function:
+    source, twiddles = generate(plan)
+    function = Module(source, name="<fft>")[plan.name].bind(fft_twiddles=twiddles)
     for parameter in function.signature.parameters[1:-1]:
         if parameter.name in ("x", "i") or parameter.name.lower().startswith("fft_"):
             raise ValueError(f"the plan itself uses the name '{parameter.name}': choose another")
+        if parameter.role not in (Role.IN, Role.WHOLE, Role.SCALAR):
+            raise ValueError(
+                f"parameters can only be inputs (in, whole or scalar), not '{parameter}'"
+            )
     return function
