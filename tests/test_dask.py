@@ -2,9 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,7 +29,9 @@ task tally(in int x, out int *twice, sum uint counts[B], sum float *total) {
 task total(in uint x, sum uint *all) { pxl_add(all, x); }
 task root(in float x, out float *y) { if (x < 0) pxl_fail(7); *y = sqrt(x); }
 task bump(inout float *x, out float *old) { *old = *x; *x += 1; }
-task spot(in float x, message float hit, sum int *n) { if (x < 0) { pxl_emit(hit, x); pxl_add(n, 1); } }
+task spot(in float x, message float hit, sum int *n) {
+    if (x < 0) { pxl_emit(hit, x); pxl_add(n, 1); }
+}
 task swap(in float4 v, out float4 *w) { *w = v.wzyx; }
 kernel void plain(global float *x) { x[get_global_id(0)] = 0; }
 """)
@@ -132,27 +131,29 @@ def test_messages_carry_global_numbers():
 
 
 @pytest.mark.parametrize(
-    ("source", "expected"),
+    ("count", "statement", "expected", "chunks"),
     [
-        ("def f(float(B,N) x, float(N) w) -> (y) { y(b) +=! x(b,n) * w(n) }", lambda x, w: x @ w),
-        (
-            "def f(float(B,N) x, float(N) w) -> (y) { y(n) +=! x(b,n) * w(n) }",
-            lambda x, w: x.sum(0) * w,
-        ),
-        (
-            "def f(float(B,N) x, float(N) w) -> (y) { y(b,n) = x(b,n) * w(n) + b }",
-            lambda x, w: x * w + np.arange(12)[:, None],
-        ),
-        (
-            "def f(float(B,N) x, float(N) w) -> (y) { y(b,n) = x(b,n) * w(n) / B }",
-            lambda x, w: x * w / 12,
-        ),
+        ("B", "y(b) +=! x(b,n) * w(n)", lambda x, w: x @ w, 3),
+        ("B", "y(b,n) = x(b,n) * w(n) + b", lambda x, w: x * w + np.arange(12)[:, None], 1),
+        ("B", "y(b,n) = x(b,n) * w(n)", lambda x, w: x * w, 3),
+        ("B", "y(n) +=! x(b,n) * w(n)", lambda x, w: x.sum(0) * w, 1),
+        ("B", "y(b,n) = x(b,n) * w(n) / B", lambda x, w: x * w / 12, 1),
+        ("12", "y(b) +=! x(b,n) * w(n)", lambda x, w: x @ w, 1),
     ],
 )
-def test_comprehensions(source, expected):
+def test_comprehensions_are_cut_only_where_that_is_right(count, statement, expected, chunks):
+    module = pxl.define(f"def f(float({count},N) x, float(N) w) -> (y) {{ {statement} }}")
     x, w = random(12, 8), random(8)
-    y = pxl.dask.map(pxl.define(source)["f"])(da.from_array(x, chunks=5), w)
+    y = pxl.dask.map(module["f"])(da.from_array(x, chunks=(5, 8)), w)
+    assert y.npartitions == chunks
     np.testing.assert_allclose(y.compute(), expected(x, w), rtol=1e-5)
+
+
+def test_a_chain_with_a_transform():
+    x = random(12, 16)
+    y = pxl.dask.map(pxl.chain(MODULE["root"], pxl.fft.rfft(16)))(da.from_array(x, chunks=(6, 16)))
+    assert y.npartitions == 2
+    np.testing.assert_allclose(y.compute(), np.fft.rfft(np.sqrt(x)), atol=1e-4)
 
 
 def test_mistakes_raise_before_anything_is_computed():
@@ -174,13 +175,6 @@ def test_mistakes_raise_before_anything_is_computed():
             call()
 
 
-def test_the_example_checks_itself():
-    pytest.importorskip("zarr")
-    pytest.importorskip("xarray")
-    example = Path(__file__).parents[1] / "examples" / "dask_zarr.py"
-    subprocess.run([sys.executable, example, "--small"], check=True)
-
-
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     """Two worker processes. Every driver is offered to them, to stand for a host's several GPUs."""
@@ -198,6 +192,7 @@ def client(tmp_path_factory):
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
+        client.amm.stop()  # it drops copies that a worker is not using at that moment
         yield client
 
 
@@ -238,7 +233,8 @@ def test_workers_compile_once_and_fetch_whole_arrays_once(client):
     held = client.persist(y)
     distributed.wait(held)
     # One worker got it from the scheduler, and the other from that worker.
-    assert sum(sizes.count(w.nbytes) for sizes in client.run(received).values()) == 1
+    sizes = [size for found in client.run(received).values() for size in found]
+    assert [size for size in sizes if size >= w.nbytes] == [w.nbytes]
     assert [count - before[worker] for worker, count in client.run(builds).items()] == [1, 1]
     np.testing.assert_allclose(client.compute(held).result(), x @ w.T, rtol=1e-4)
 

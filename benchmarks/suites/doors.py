@@ -54,7 +54,7 @@ def on_dask(bench, da):
         data = rows(total)
         x = da.from_array(data, chunks=(chunk * len(data) // total, ROW), name=False).persist()
         check = close_to(softmax(data), atol=1e-8)
-        # Results stay as chunks: joining them is one thread's copy, which would hide the differences.
+        # Results stay as chunks: joining them is one thread's copy, and would hide the rest.
         bench.compare(
             name,
             lambda x=x: ours(x).persist(),

@@ -185,7 +185,7 @@ def _print_messages(messages: pxl.Messages) -> None:
 
 @contextlib.contextmanager
 def _progress_bar(name: str) -> Iterator[Callable[[pxl.Progress], None]]:
-    """Unlike `pxl.progress_bar`, it ends its line however the run ends, before an error is printed."""
+    """Unlike `pxl.progress_bar`, it ends its line however the run ends."""
     from tqdm import tqdm
 
     with tqdm(desc=name, unit=" tasks", unit_scale=True) as bar:
