@@ -8,7 +8,6 @@ from __future__ import annotations
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,16 +26,6 @@ from pxl.functions.stages import Recipe, Stage
 
 VERSION = 1
 MAX_UNPACKED = 1 << 30
-
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    LookupError,
-    TypeError,
-    ValueError,
-    RuntimeError,
-)
 
 
 def save(path: Path, recipes: Sequence[Recipe]) -> None:
@@ -74,7 +63,9 @@ def load(path: Path) -> list[Recipe]:
                 _recipe(file, number, facts, codes)
                 for number, facts in enumerate(manifest["functions"])
             ]
-    except (*_DAMAGE, AttributeError, OSError, MemoryError, OverflowError) as error:
+    except BuildError:
+        raise
+    except Exception as error:  # each decoder has exceptions of its own, and lists none
         raise BuildError(
             f"{path} is not a saved module, or is truncated or damaged ({error})"
         ) from None
@@ -144,8 +135,11 @@ def _describe_recipe(recipe: Recipe, codes: list[Code]) -> dict[str, Any]:
 
 
 def _recipe(file: zipfile.ZipFile, number: int, facts: dict[str, Any], codes: list[Code]) -> Recipe:
+    check_identifier(facts["name"], "a function")
     stages = []
     for stage in facts["stages"]:
+        if not 0 <= stage["lift"] <= 64:
+            raise ValueError(f"a stage takes {stage['lift']} axes as tasks")
         shape = (
             None if stage["task_shape"] is None else tuple(map(Extent.parse, stage["task_shape"]))
         )

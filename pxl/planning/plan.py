@@ -15,7 +15,7 @@ from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.stages import Recipe
 from pxl.functions.variants import Form, Variant, stage_variants
 from pxl.functions.windows import Window, element_strides, find_windows
-from pxl.planning.arguments import check_array
+from pxl.planning.arguments import Local, check_array
 from pxl.planning.arrays import Resident, address, is_direct
 
 SMALL_BYTES = 256 << 10
@@ -225,3 +225,19 @@ def _grain(store: Any, tasks: Shape) -> int:
     if tasks and isinstance(chunks, tuple) and chunks and isinstance(chunks[0], int):
         return max(chunks[0] * math.prod(tasks[1:]), 1)
     return 1
+
+
+def check_launch(
+    plan: Plan, scalars: Mapping[str, object], max_group: int, local_bytes: int
+) -> None:
+    """Refuses a plain kernel's work-group if it is too large. Some drivers would abort instead."""
+    sizes = {name: value.nbytes for name, value in scalars.items() if isinstance(value, Local)}
+    if sum(sizes.values()) > local_bytes:
+        raise ValueError(
+            f"{' and '.join(map(repr, sizes))} would take {sum(sizes.values())} bytes of local "
+            f"memory, but the device has {local_bytes}"
+        )
+    if plan.launch and math.prod(plan.launch[1] or ()) > max_group:
+        raise ValueError(
+            f"local_size= {plan.launch[1]} is over the device's {max_group} work-items"
+        )

@@ -1,0 +1,127 @@
+"""Generated kernels under Oclgrind, a simulator that reports races and stray accesses.
+
+Each case runs in a process of its own, which is this file as a script.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pxl
+
+MODULE = pxl.Module("""
+    team task mirror(inout int x[N], out int *top, int again) {
+        pxl_scratch(int, tile, N);
+        const int first = x[0];
+        if (again) pxl_each(i, N) x[i] += 1;
+        pxl_each(i, N) x[i] -= first;
+        int best = -1, at = -1;
+        pxl_each(i, N) { tile[i] = x[i]; if (x[i] > best) { best = x[i]; at = i; } }
+        at = pxl_argmax(best, at);
+        pxl_each(i, N) x[i] = tile[N - 1 - i] + pxl_task;
+        pxl_once *top = at;
+    }
+    team task tally(in int x[n], out int counts[4], sum int all[4], sum float *r, message int m) {
+        pxl_each(b, 4) counts[b] = 0;
+        pxl_each(i, n) {
+            if (x[i] < 0) pxl_fail(1);
+            pxl_add(&counts[x[i] % 4], 1);
+            pxl_add(&all[x[i] % 4], 1);
+            if (x[i] == 3) pxl_emit(m, i);
+        }
+        pxl_once pxl_add(r, 1);
+    }
+    task root(in float x, out float *r) { if (x < 0) pxl_fail(1); *r = sqrt(x); }
+    team task share(in float r[N], out float y[N]) {
+        float total = 0;
+        pxl_each(i, N) total += r[i];
+        total = pxl_sum(total);
+        pxl_each(i, N) y[i] = r[i] / total;
+    }
+    team task race(out int y[N]) { pxl_each(i, N) y[0] = i; }
+    task overrun(out int y[N]) { y[1 << 24] = 1; }
+""")
+rng = np.random.default_rng(0)
+
+
+def teams_and_scratch(rt):
+    for team in (1, 4, 32):
+        x = np.stack([rng.permutation(37).astype(np.int32) for _ in range(3)])
+        expected, top = (x - x[:, :1])[:, ::-1] + np.arange(3)[:, None], x.argmax(1)
+        assert_array_equal(rt.map(MODULE["mirror"], team_size=team)(x, 0), top)
+        assert_array_equal(x, expected)
+
+
+def sums_and_mailboxes(rt):
+    for team in (1, 8):
+        x, got = rng.integers(0, 4, (5, 19), np.int32), []
+        x[2] = -1
+        m = rt.map(MODULE["tally"], team_size=team, on_message=got.append, message_capacity=2)
+        with pytest.raises(pxl.TaskError) as caught:
+            m(x)
+        _, counts, rows = caught.value.outputs
+        assert (counts.tolist(), rows) == (np.bincount(x[x >= 0]).tolist(), 4)
+        assert sum(len(messages.values) for messages in got) == counts[3]
+
+
+def chains(rt):
+    x = rng.random((4, 21), np.float32)
+    x[3, 5] = -1
+    with pytest.raises(pxl.TaskError) as caught:
+        rt.map(pxl.chain(MODULE["root"], MODULE["share"]), team_size=8)(x)
+    roots = np.sqrt(x[:3])
+    assert_allclose(caught.value.outputs[:3], roots / roots.sum(1, keepdims=True), rtol=1e-5)
+
+
+def comprehensions(rt):
+    module = pxl.define("""
+        def dot(float(B,N) x, float(N) w) -> (y) { y(b) +=! x(b,n) * w(n) }
+        def matmul(float(M,K) a, float(K,N) b) -> (c) { c(m,n) +=! a(m,k) * b(k,n) }
+    """)
+    a, b = rng.random((19, 35), np.float32), rng.random((35, 21), np.float32)
+    assert_allclose(rt.map(module["dot"])(a, b[:, 0]), a @ b[:, 0], rtol=1e-4)
+    assert_allclose(rt.map(module["matmul"])(a, b), a @ b, rtol=1e-4)
+
+
+def transforms(rt):
+    x = rng.random((2, 256), np.float32)
+    assert_allclose(rt.map(pxl.fft.rfft(256))(x), np.fft.rfft(x), atol=1e-3)
+    z = x[:, :120].copy().view(np.complex64)
+    assert_allclose(rt.map(pxl.fft.fft(60))(z), np.fft.fft(z), atol=1e-3)
+
+
+def planted_faults(rt):
+    rt.map(MODULE["race"], team_size=4, extents={"N": 4})(tasks=1)
+    rt.map(MODULE["overrun"], extents={"N": 4})(tasks=1)
+
+
+def reports(case, folder):
+    if not shutil.which("oclgrind") and not os.environ.get("CI"):
+        pytest.skip("oclgrind is not installed")
+    log = folder / "log"
+    command = ["oclgrind", "--data-races", "--max-errors", "5", "--log", log]
+    subprocess.run([*command, sys.executable, __file__, case.__name__], check=True, timeout=100)
+    return log.read_text()
+
+
+@pytest.mark.parametrize(
+    "case", [teams_and_scratch, sums_and_mailboxes, chains, comprehensions, transforms]
+)
+def test_generated_code_is_clean(case, tmp_path):
+    assert reports(case, tmp_path) == ""
+
+
+def test_planted_faults_are_caught(tmp_path):
+    log = reports(planted_faults, tmp_path)
+    assert "data race" in log
+    assert "Invalid write" in log
+
+
+if __name__ == "__main__":
+    with pxl.sync.open_runtime(device="oclgrind") as runtime:
+        globals()[sys.argv[1]](runtime)
