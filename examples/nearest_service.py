@@ -65,11 +65,15 @@ async def serve_and_ask(search, queries):
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/nearest"
     serving = asyncio.create_task(server.serve([listener]))
+    callers = asyncio.Semaphore(16)
+
+    async def ask(query):
+        async with callers:
+            return await client.post(url, json=query)
+
     try:
-        limits = httpx.Limits(max_connections=32)
-        async with httpx.AsyncClient(limits=limits, timeout=60, trust_env=False) as client:
-            bodies = [*queries.tolist(), [1.0, 2.0]]
-            *replies, refused = await asyncio.gather(*(client.post(url, json=b) for b in bodies))
+        async with httpx.AsyncClient(timeout=60, trust_env=False) as client:
+            *replies, refused = await asyncio.gather(*map(ask, [*queries.tolist(), [1.0, 2.0]]))
     finally:
         server.should_exit = True
         await serving
