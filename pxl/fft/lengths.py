@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import operator
+
+import numpy as np
 
 MAX_LENGTH = 2**20
 _MAX_RADIX = 16  # more values than this do not fit in registers
@@ -11,11 +12,11 @@ _MAX_RADIX = 16  # more values than this do not fit in registers
 
 def checked_length(n: int) -> int:
     """`n` as an int. Raises unless a plan of that length can be made."""
-    if isinstance(n, bool) or not hasattr(n, "__index__") or getattr(n, "ndim", 0):
+    if isinstance(n, bool) or not isinstance(n, int | np.integer):
         raise TypeError(
             f"n is the length of the transform, so it must be an int, not {type(n).__name__}"
         )
-    n = operator.index(n)
+    n = int(n)
     if not 1 <= n <= MAX_LENGTH:
         raise ValueError(f"the length must be from 1 to {MAX_LENGTH}, not {n}")
     if not _is_good(n):

@@ -4,6 +4,10 @@ FFT_STEP $name($arguments) {
     const fft_real scale = $scale;
     FFT_ALONG(block, slot / $width, $blocks, 1) FFT_ALONG(k, slot % $width, $width, lanes) {
         $vector re[$radix], im[$radix];
+#if FFT_ALONE && $reads_input && $width >= 8 && N <= 16384
+        /* A CPU does not foresee these strided reads, so ask for the next row. This cannot fault. */
+        FFT_UNROLL(r, $radix) __builtin_prefetch(source + 2 * (($width + k) * $radix + r * lanes));
+#endif
         FFT_UNROLL(r, $radix) {
             FFT_LOAD($vector, $source, $reads_pairs, (r * $blocks + block) * $width + k, re[r], im[r]);
             if ($done > 1 && r > 0) {

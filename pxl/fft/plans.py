@@ -100,7 +100,7 @@ def _build(plan: Plan) -> Function:
     source, twiddles = generate(plan)
     function = Module(source, name="<fft>")[plan.name].bind(fft_twiddles=twiddles)
     for parameter in function.signature.parameters[1:-1]:
-        if parameter.name in ("x", "i") or parameter.name.lower().startswith("fft_"):
+        if parameter.name in ("x", "i", "N") or parameter.name.lower().startswith("fft_"):
             raise ValueError(f"the plan itself uses the name '{parameter.name}': choose another")
         if parameter.role not in (Role.IN, Role.WHOLE, Role.SCALAR):
             raise ValueError(

@@ -146,6 +146,7 @@ def _define(
                 arguments=arguments,
                 source=reads,
                 target=writes,
+                reads_input=int(source == "fft_input"),
                 reads_pairs=int(first),
                 writes_pairs=int(last),
                 scale=literal(scale, plan.real),

@@ -14,7 +14,7 @@ from pxl.fft.lengths import radices
 
 @attrs.frozen(eq=False)
 class Step:
-    """One trip over a row. It has `blocks * width` slots, and neighbours in a block share vectors."""
+    """One trip over a row, in `blocks * width` slots. Neighbours in a block share vectors."""
 
     kind: Literal["pass", "fold"]
     twiddles: NDArray[np.complex128]
@@ -49,4 +49,4 @@ def real_steps(n: int, sign: int) -> list[Step]:
 
 
 def _roots(powers: NDArray[np.int_], order: int) -> NDArray[np.complex128]:
-    return np.exp(2j * np.pi / order * powers).astype(np.complex128, copy=False)
+    return np.asarray(np.exp(2j * np.pi / order * powers), np.complex128)
