@@ -229,7 +229,7 @@ class Runtime(RuntimeBase):
         trace: TracebackType | None,
     ) -> None:
         self._check_can_close()
-        if face := _open.pop(self, None):
+        if (face := _open.pop(self, None)) and not is_forked():  # a child leaves it to its parent
             try:
                 _block(face.run(self._close, error))
             finally:

@@ -16,6 +16,8 @@ from typing import Any, Protocol, TypeVar
 
 import trio
 
+from pxl.opencl.drivers import is_forked
+
 T = TypeVar("T")
 
 CLOSED = "this pxl runtime is closed"
@@ -56,8 +58,9 @@ class Face(abc.ABC):
 
     def post(self, function: Callable[[], object]) -> None:
         """From any thread: has the scheduler call `function`, which must not raise."""
-        with contextlib.suppress(trio.RunFinishedError):
-            self.token.run_sync_soon(function)
+        if not is_forked():  # a child has no scheduler, and may have inherited trio's lock held
+            with contextlib.suppress(trio.RunFinishedError):
+                self.token.run_sync_soon(function)
 
 
 async def call_and_await(callback: Callable[..., Any], *args: Any) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextvars
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -90,12 +91,12 @@ class Gatherer:
                 scheduler.check_open()
                 # The pumps may all be waiting for callbacks, so a callback never waits for a pump.
                 if (self._requests < MAX_REQUESTS and self._bytes < MAX_BYTES) or caller:
-                    if (group := self._open.get(key)) is None:
-                        group = self._new_group(key, values, rows, settings, cancellations)
+                    group = self._open.get(key)
+                    # The pump comes first, so that Ctrl-C cannot leave a group without one.
+                    if caller or (group is None and self._pumps < _IN_FLIGHT):
+                        scheduler.spawn_soon(functools.partial(self._pump, caller is not None))
+                    group = group or self._new_group(key, values, rows, settings, cancellations)
                     index = self._join(group, copies)
-                    if (self._pumps < _IN_FLIGHT and not index) or caller:
-                        self._pumps += 1
-                        scheduler.spawn_soon(self._pump)
                     break
                 oldest = self._queue[0]
             await oldest.done.wait()
@@ -182,10 +183,10 @@ class Gatherer:
         return group
 
     def _join(self, group: _Group, copies: list[bytes]) -> int:
-        group.rows.append(copies)
         nbytes = sum(map(len, copies))
         group.nbytes += nbytes
         self._requests, self._bytes = self._requests + 1, self._bytes + nbytes
+        group.rows.append(copies)
         return len(group.rows) - 1
 
     def _answer(self, group: _Group, task: int, rows: list[Any]) -> Any:
@@ -205,7 +206,11 @@ class Gatherer:
             rows[position][...] = changed[task]
         return result
 
-    async def _pump(self) -> None:
+    async def _pump(self, extra: bool) -> None:
+        with self._lock:
+            if self._pumps >= _IN_FLIGHT and not extra:
+                return
+            self._pumps += 1
         while True:
             with self._lock:
                 if not self._queue:

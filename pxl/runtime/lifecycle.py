@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from pxl.opencl.drivers import check_not_forked
 from pxl.planning.ledger import Progress, Status
 from pxl.profiling.events import Kind
 from pxl.runtime.execution import Execution
@@ -85,6 +86,7 @@ class Lifecycle:
         self._awaited: list[Lifecycle] = []  # by this run's callback
 
     def cancel(self) -> None:
+        check_not_forked()
         with self.scheduler.dispatcher.lock:
             self.ledger.stop()
         self.scheduler.face.post(self._work.cancel)

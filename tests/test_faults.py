@@ -1,0 +1,316 @@
+"""A failure at each driver call, and a cancellation at each step, one at a time."""
+
+import contextlib
+import gc
+import itertools
+import sys
+import threading
+import weakref
+
+import numpy as np
+import pyopencl as cl
+import pytest
+import trio
+from faces import MODULE, Blocking, covered, ints
+from numpy.testing import assert_array_equal
+
+import pxl
+
+FUNCTIONS = """Buffer CommandQueue Kernel SVM _Program enqueue_copy enqueue_fill_buffer
+    enqueue_map_buffer enqueue_nd_range_kernel wait_for_events""".split()
+METHODS = {
+    cl.CommandQueue: ["flush", "finish"],
+    cl.Event: ["get_info", "get_profiling_info"],
+    cl.Kernel: ["set_arg", "_set_arg_buf", "get_work_group_info"],
+    cl._Program: ["_build", "get_info"],
+}
+
+
+def driver_error(kind, code):
+    return lambda name: kind(cl._cl._ErrorRecord(routine=name, code=code, msg="injected"))
+
+
+ERRORS = {
+    "failure": driver_error(cl.RuntimeError, cl.status_code.OUT_OF_RESOURCES),
+    "no memory": driver_error(cl.MemoryError, cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE),
+}
+
+
+class Driver:
+    """Stands between pxl and the real pyopencl, and makes one call fail."""
+
+    def __init__(self, monkeypatch):
+        self._calls, self._error, self._polled, self.failed = itertools.count(1), None, None, None
+        self.launches = []
+        for name in FUNCTIONS:
+            setattr(self, name, self._wrap(name, getattr(cl, name)))
+        for name, module in list(sys.modules.items()):
+            if name.startswith("pxl.opencl.") and hasattr(module, "cl"):
+                monkeypatch.setattr(module, "cl", self)
+        for owner, names in METHODS.items():
+            for name in names:
+                monkeypatch.setattr(owner, name, self._wrap(name, getattr(owner, name)))
+
+    def __getattr__(self, name):
+        return getattr(cl, name)
+
+    def _wrap(self, name, real):
+        def call(*args, **kwargs):
+            caller = sys._getframe(1)
+            # A finalizer has nobody to tell, and polling counts once, however long it goes on.
+            counts = caller.f_globals["__name__"].startswith("pxl.") and name != self._polled
+            if self._error and counts and caller.f_code.co_name != "__del__":
+                self._polled = name if name == "get_info" else None
+                if not next(self._calls):
+                    self.failed = name
+                    raise self._error(name)
+            result = real(*args, **kwargs)
+            if name == "enqueue_nd_range_kernel":
+                self.launches.append(result)
+            return result
+
+        return call
+
+    @contextlib.contextmanager
+    def failing(self, number, error):
+        self._calls, self._error, self.failed = itertools.count(-number), error, None
+        try:
+            yield
+        finally:
+            self._error = self._polled = None
+
+    def check_quiet(self):
+        """Nothing can be written late if every kernel has ended."""
+        assert all(event.command_execution_status <= 0 for event in self.launches)
+        self.launches.clear()
+
+
+@pytest.fixture
+def cpu(path):
+    """The options for each CPU driver and data path. Nothing of pxl's may outlive the test."""
+    with pxl.sync.open_runtime(**path) as rt:
+        if rt.clusters[0].kind != "cpu":
+            pytest.skip("faults are injected only into CPU drivers")
+    before = set(threading.enumerate())
+    yield path
+    assert not [t for t in set(threading.enumerate()) - before if t.name.startswith("pxl")]
+    gc.collect()
+    assert not [array for array in WATCHED if array() is not None]
+    WATCHED.clear()
+
+
+@pytest.fixture
+def spy(cpu, monkeypatch):
+    return Driver(monkeypatch)
+
+
+WATCHED = []
+
+
+def watched(array):
+    WATCHED.append(weakref.ref(array))
+    return array
+
+
+def long_run(rt):
+    """Several batches, with all that a batch can commit. It is resumed where that is safe."""
+    x, hits, said = ints(20), watched(np.zeros(20, np.int32)), []
+    x[3] = -1
+    m = rt.map(MODULE["everything"], batch_size=10, on_message=lambda m: said.extend(m.tasks))
+    run, failure = m.execute(x, hits), None
+    with pytest.raises(pxl.Error) as raised:
+        run.wait()
+    if raised.type is not pxl.TaskError:
+        failure = raised.value
+        assert sorted(said) == np.flatnonzero(covered(run.done_ranges, 20)).tolist()
+        try:
+            run = run.resume()
+        except RuntimeError as refusal:
+            assert "changing rows in place" in str(refusal)
+            raise failure from None
+        with pytest.raises(pxl.TaskError):
+            run.wait()
+    assert (hits.tolist(), run.outputs, sorted(said)) == ([1] * 20, x.sum(), list(range(20)))
+    if failure:
+        raise failure
+
+
+def small_call(rt):
+    assert_array_equal(rt.map(MODULE["add"])(1, watched(ints(20))), ints(20) + 1)
+
+
+def submit(rt):
+    assert rt.map(MODULE["picky"]).submit(21) == 42
+
+
+def imap(rt):
+    with rt.map(MODULE["add"]).imap([(k, watched(ints(20))) for k in range(2)]) as results:
+        assert_array_equal(list(results), [ints(20), ints(20) + 1])
+
+
+def device_arrays(rt):
+    x, total = rt.to_device(watched(ints(20))), rt.device_empty((), np.int64)
+    rt.map(MODULE["total"])(x, out=total)
+    assert total.get() == 190
+
+
+def cold_call(rt):
+    rt.clear_cache()
+    rt.map(MODULE["add"]).compile(1, ints(0))
+
+
+@pytest.mark.parametrize("error", ERRORS)
+@pytest.mark.parametrize("work", [long_run, small_call, submit, imap, device_arrays, cold_call])
+def test_a_failure_at_each_driver_call(cpu, spy, work, error):
+    failures = 0
+    with pxl.sync.open_runtime(**cpu) as rt:
+        for number in itertools.count():
+            rt._scheduler.forget_routes()  # and the smaller batches that the last fault led to
+            work(rt)  # the runtime goes on working
+            with spy.failing(number, ERRORS[error]):
+                try:
+                    work(rt)
+                except pxl.DeviceError as raised:
+                    assert "injected" in str(raised)
+                    failures += 1
+            spy.check_quiet()
+            if not spy.failed:
+                break
+    assert number > 1
+    assert failures or error == "no memory"
+
+
+def test_a_failure_at_each_driver_call_of_a_call_that_keeps_coming(cpu, spy):
+    with pxl.sync.open_runtime(**cpu) as rt:
+        m, x = rt.map(MODULE["add"]), ints(20)
+        for number in itertools.count():
+            warm_up(rt, lambda: assert_array_equal(m(1, x), x + 1))
+            with spy.failing(number, ERRORS["failure"]), contextlib.suppress(pxl.DeviceError):
+                assert_array_equal(m(2, x), x + 2)
+            spy.check_quiet()
+            if not spy.failed:
+                break
+    assert number > 1
+
+
+def warm_up(rt, call):
+    """Repeats a call until it takes the quickest path that there is."""
+    for _ in range(10):
+        call()
+    Blocking().run(lambda: Blocking().until(lambda: not rt._scheduler._tasks))
+    call()
+
+
+def test_a_batch_that_finds_no_memory_is_retried_smaller(cpu, spy):
+    with pxl.sync.open_runtime(**cpu) as rt:
+        m = rt.map(MODULE["add"], batch_size=100)
+        m.compile(1, ints(100))
+        with spy.failing(3, ERRORS["no memory"]):
+            assert_array_equal(m(1, ints(100)), ints(100) + 1)
+        assert spy.failed
+        assert m.stats().batches == 2
+
+
+class AtStep(trio.abc.Instrument):
+    """Calls a function after so many steps of any tasks, the scheduler's own included."""
+
+    def __init__(self, number, function):
+        self.left, self._function = number, function
+
+    def after_task_step(self, task):
+        if not self.left:
+            self._function()
+        self.left -= 1
+
+
+async def call(m, x, hits):
+    await m(x, hits)
+
+
+async def execute_twice(m, x, hits):
+    await m.execute(x[:10], hits[:10])
+    await (await m.execute(x[10:], hits[10:], first_task=10)).wait()
+
+
+async def stream_blocks(m, x, hits):
+    async with m.imap([(x[:10], hits[:10]), (x[10:], hits[10:])]) as results:
+        async for _ in results:
+            pass
+
+
+@pytest.mark.parametrize("how", ["scope", "map", "runtime"])
+@pytest.mark.parametrize("work", [call, execute_twice, stream_blocks])
+async def test_a_cancellation_at_each_step(cpu, spy, work, how):
+    async def attempt(rt, scope):
+        m = rt.map(MODULE["everything"], batch_size=5, on_message=lambda m: said.extend(m.tasks))
+        maps.append(m)
+        with scope, contextlib.suppress(pxl.Cancelled):
+            await work(m, ints(20), hits)
+        if work is not execute_twice:  # whose runs go on when a wait is cancelled
+            spy.check_quiet()
+            at_return.append(hits.copy())
+        await m.synchronize()
+
+    async with pxl.open_runtime(**cpu) as shared:
+        for number in itertools.count(step=1 if how != "runtime" else 4):
+            hits, said, maps, at_return = watched(np.zeros(20, np.int32)), [], [], []
+            scope = trio.CancelScope()
+            cancel = (
+                (lambda maps=maps: [m.cancel() for m in maps]) if how == "map" else scope.cancel
+            )
+            trio.lowlevel.add_instrument(step := AtStep(number, cancel))
+            if how == "runtime":
+                with scope:
+                    async with pxl.open_runtime(**cpu) as rt:
+                        await attempt(rt, trio.CancelScope())
+            else:
+                await attempt(shared, scope)
+            trio.lowlevel.remove_instrument(step)
+            spy.check_quiet()
+            assert all((hits == earlier).all() for earlier in at_return)
+            assert hits.max() <= 1
+            assert hits.sum() == sum(m.stats().tasks for m in maps)
+            assert how == "runtime" or sorted(said) == np.flatnonzero(hits).tolist()
+            if step.left >= 0:
+                break
+    assert number > 5 and hits.all()
+
+
+@pytest.mark.parametrize("way", ["polled", "handed over", "repeated", "submitted"])
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_ctrl_c_at_each_point_of_a_small_blocking_call(cpu, spy, way):
+    """Python delivers a signal as a function starts, or as one written in C returns."""
+
+    def interrupt(frame, event, arg):
+        # Each place counts once, however long the polling goes on.
+        place = (frame.f_code, frame.f_lasti, event)
+        has_state = frame.f_globals["__name__"].startswith(
+            ("pxl.runtime", "pxl.opencl", "pxl.sync")
+        )
+        if has_state and event in ("call", "c_return") and place not in tried:
+            tried.add(place)
+            raise KeyboardInterrupt
+
+    tried, x = set(), np.array(2, np.int32)
+    with pxl.sync.open_runtime(**cpu) as rt:
+        scheduler = rt._scheduler
+        # Watching slows a call down, so it is told which way to go.
+        scheduler.shortcut._patience = 0.0002 if way == "handed over" else 1.0
+        scheduler.repeats._patience = 1.0
+        m = rt.map(MODULE["churn"])
+        call = m.submit if way == "submitted" else m
+        while True:
+            scheduler.forget_routes()
+            assert call(0, x) == 3  # the runtime goes on working, and expects the call to be quick
+            if way == "repeated":
+                warm_up(rt, lambda: call(0, x))
+            try:
+                sys.setprofile(interrupt)
+                call(300_000 if way == "handed over" else 0, x)
+                break
+            except KeyboardInterrupt:
+                if way != "submitted":  # which works on a copy, and may go on
+                    spy.check_quiet()
+            finally:
+                sys.setprofile(None)
+    assert len(tried) > 10
