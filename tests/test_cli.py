@@ -102,7 +102,9 @@ def test_run(cli, words, stored):
 
 
 def test_run_on_no_rows_and_over_its_own_input(cli):
+    Path("x.npy").chmod(0o600)
     cli("run k.cl:scale x.npy factor=-1 -o x.npy -o t.npy")
+    assert Path("x.npy").stat().st_mode & 0o777 == 0o600
     np.testing.assert_array_equal(np.load("x.npy"), -X)
     np.save("none.npy", X[:0])
     cli("run k.cl:root none.npy -o y.npy")
@@ -154,11 +156,14 @@ def test_a_failed_run_leaves_the_old_output(cli):
         ("run k.cl:bump doubles.npy -o y.npy", 1, "'x' has dtype float64"),
         ("run k.cl:scale x.npy two -o y.npy -o t.npy", 1, "'factor' needs"),
         ("run k.cl:scale x.npy 2 -o y.npy -o ./y.npy", 1, "same file"),
+        ("run k.cl:fill x.npy 7 -o y.npy", 1, "as --tasks"),
+        ("run bins.cl x.npy -o y.npy", 1, "pass --extent B=SIZE"),
         ("report k.cl", 1, "k.cl is not a .json trace"),
     ],
 )
 def test_mistakes_get_one_line_and_write_nothing(cli, line, status, words):
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
+    Path("bins.cl").write_text("task f(in float x, sum int n[B]) { pxl_add(&n[0], 1); }")
     np.save("objects.npy", np.array([{}]))
     np.save("doubles.npy", X.astype("f8"))
     before = files()

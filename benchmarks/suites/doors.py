@@ -73,9 +73,12 @@ def as_a_command(bench, folder):
     (folder / "softmax.cl").write_text(SOURCE)
     (folder / "script.py").write_text(SCRIPT)
 
+    # Both start from compiled bytecode, as installed packages do, whatever this environment says.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "pyc")}
+
     def process(*words):
         (folder / "y.npy").unlink(missing_ok=True)
-        subprocess.run([sys.executable, *words], cwd=folder, check=True)
+        subprocess.run([sys.executable, *words], cwd=folder, env=env, check=True)
         return np.load(folder / "y.npy", mmap_mode="r")
 
     for mib in [1] if bench.quick else [1, 128, 1024]:

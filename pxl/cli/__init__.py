@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -38,12 +39,18 @@ def main(args: Sequence[str] | None = None) -> int:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         return _fail(f"{place}{error.strerror or error}")
     except (Error, TypeError, ValueError, OverflowError, MemoryError, ImportError) as error:
-        return _fail(str(error) or type(error).__name__)
+        return _fail(_with_options(str(error)) or type(error).__name__)
     finally:
         signal.signal(signal.SIGTERM, earlier)
     if status > 128:
         return _fail("interrupted", status)
     return status
+
+
+def _with_options(message: str) -> str:
+    """The library's advice names Python's keywords, which here are options."""
+    message = re.sub(r"pass extents=\{'(\w+)': \.\.\.\}", r"pass --extent \1=SIZE", message)
+    return re.sub(r"\b(pass|as) tasks=$", r"\1 --tasks", message)
 
 
 def _fail(message: str, status: int = 1) -> int:

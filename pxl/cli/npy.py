@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
@@ -36,6 +37,8 @@ def writing(path: Path, shape: Shape, dtype: np.dtype[Any]) -> Iterator[NDArray[
             if hasattr(os, "posix_fallocate"):
                 with partial.open("r+b") as file:
                     os.posix_fallocate(file.fileno(), 0, partial.stat().st_size)
+            if path.exists():  # a private file must stay private
+                shutil.copymode(path, partial)
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
         yield array
