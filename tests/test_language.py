@@ -161,6 +161,7 @@ ONE_MEMBER = "would take only one member out of"
         ("pxl_once pxl_each(i, N) y[i] = 0;", "pxl_each cannot be inside pxl_once"),
         ("pxl_each(i, N) if (i) ; else pxl_once ;", "pxl_once cannot be inside pxl_each"),
         ("pxl_each(i, N) i += 2;", "belongs to pxl_each"),
+        ("pxl_each(i, *z) *z = 0;", "put the count in a variable"),
         ("pxl_each(int i, N) ;", "declares its index"),
         ("pxl_each(i, N) ; pxl_scratch(int, late, 4);", "top of the body"),
         ("pxl_scratch(int, more, n);", "must be compiled in"),
@@ -182,7 +183,7 @@ def test_what_would_depend_on_the_teams_size_is_refused(body, message):
     [
         "float first = y[0] * *z, v = peek(y) + vload2(0, y).x + LARGER(y[0], 1);",
         "int k = 0; if (y[0]) ++k; k = abs(k & *z);",
-        "float v; SET(v, y[0]);",
+        "float v = pxl_sum(*(y + 1)) + fabs(*y); SET(v, y[0]);",
         "global float *p = y + 1; pxl_each(i, N - 1) p[i] = 1;",
         "pxl_each(i, N) { for (;;) break; do { break; } while (1); switch (i) { case 0: break; } }",
         "pxl_each(i, N) { int k; SEARCH(k); TIMES(j, 3) { break; } if (i) continue; }",

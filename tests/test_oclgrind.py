@@ -105,6 +105,8 @@ def reports(case, folder):
         pytest.skip("oclgrind is not installed")
     log = folder / "log"
     command = ["oclgrind", "--data-races", "--max-errors", "5", "--log", log]
+    # Oclgrind lacks the intrinsic that LLVM leaves when it inlines a function with `restrict`.
+    command += ["--build-options", "-Drestrict="]
     subprocess.run([*command, sys.executable, __file__, case.__name__], check=True, timeout=100)
     return log.read_text()
 

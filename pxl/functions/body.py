@@ -192,7 +192,13 @@ class Body:
                 self.widths.append(self._outline.extent(form.arguments[1], variable))
             except BuildError:
                 self.widths.append(None)
+            counted = {source.text_at(i) for i in form.arguments[1]} & self._parameters.keys()
             for index in statement:
+                if (name := source.text_at(index)) in counted and self._is_written(name):
+                    raise variable.error(
+                        f"one member could change '{name}' while another reads the count from "
+                        "it: put the count in a variable first"
+                    )
                 here = range(index, index + 1)
                 if source.text_at(index) == variable.text and is_assigned(source, here):
                     raise self._token(index).error(
@@ -262,7 +268,8 @@ class Body:
             self.escaped.add(array.name)
             assigned = True
         if self._team and not self._block:
-            if assigned or (is_pointer and not declared and self._lends_for_writing(span)):
+            is_value = declared or (starred and rank == 1 and not is_addressed(source, span.start))
+            if assigned or (is_pointer and not is_value and self._lends_for_writing(span)):
                 raise self._unguarded(index, token.text)
             self.read_between_blocks = True
         if array and not self._is_own(subscripts):
@@ -292,8 +299,11 @@ class Body:
                 break
             callee = source.text_at(opening - 1)
             if not follows_name(source, opening):
-                if is_assigned(source, range(opening, source.closing[opening] + 1)):
+                group = range(opening - (callee == "*"), source.closing[opening] + 1)
+                if is_assigned(source, group):
                     return True
+                if callee == "*" and not is_addressed(source, group.start):
+                    return False  # only read
             elif callee not in _NOT_CALLS:
                 constant = self._outline.helpers.get(callee, [])[position : position + 1]
                 return not (any(constant) or callee.startswith(("vload", "prefetch")))

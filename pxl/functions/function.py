@@ -132,7 +132,8 @@ def name_arguments(
         elif name != "out":
             raise TypeError(f"'{name}' is not an input of {signature}")
         elif value is not None:
-            given = value if isinstance(value, tuple) else (value,)
+            several = isinstance(value, tuple) and not isinstance(value, ArraySpec)
+            given = value if several else (value,)
             if len(given) != len(signature.outputs):
                 raise TypeError(
                     f"out= has {len(given)} arrays, for the {len(signature.outputs)} outputs "
