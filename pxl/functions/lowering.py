@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from importlib import resources
 from typing import Any
 
@@ -24,6 +25,9 @@ from pxl.functions.teams import Geometry, Target, fit
 from pxl.functions.tokens import line_marker
 from pxl.functions.variants import Variant
 from pxl.functions.wrapper import Argument, Wrapper
+
+
+_LOOP_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?!OPENCL).*")
 
 
 @attrs.frozen
@@ -134,7 +138,7 @@ def _type_checks(definition: Definition, header: Header) -> str:
     start = definition.code.outline.source.tokens[header.start]
     elements = {p.element.name: p.element for p in header.signature.parameters}
     checks = [layout_checks(name, e) for name, e in elements.items() if builtin(name) is None]
-    return line_marker(start.file, start.line) + " ".join(checks) + "\n"
+    return line_marker(start.file, start.line) + " ".join([*checks, header.checks]) + "\n"
 
 
 def _module_text(definition: Definition, task: str | None) -> str:
@@ -155,7 +159,8 @@ def _module_text(definition: Definition, task: str | None) -> str:
             header.signature.kind != "kernel" or code.mentions[name] == 1
         ):
             for token in tokens:  # one by one, which keeps lines and directives
-                parts.append(source.text[copied : token.offset].strip(" "))
+                between = source.text[copied : token.offset].strip(" ")
+                parts.append(between if token is tokens[0] else _LOOP_PRAGMA.sub("", between))
                 copied = token.end
     return "".join([*parts, source.text[copied:]])
 

@@ -7,6 +7,15 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+/* A statement for a body that is written with vector types, and so wants a team of one on a CPU. */
+#define PXL_OWN_VECTORS ((void)0)
+
+#if PXL_NVIDIA
+#define PXL_UNROLL _Pragma("unroll")
+#else
+#define PXL_UNROLL
+#endif
+
 /* A task's status is zero until it fails. Then its low half is the code. */
 #define PXL_FAILED(code) ((1L << 32) | (uint)(int)(code))
 

@@ -105,6 +105,7 @@ class Rewriter:
             if team == 1:
                 code += f"for (; pxl_at < pxl_n; pxl_at++) {{ {step} }}"
             else:  # full rounds need no test of the index, which lets them load and store whole vectors
+                code += "PXL_UNROLL " * self._is_short(form)
                 code += f"for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) {{ {step} }}"
                 code += f" if (pxl_at + pxl_member < pxl_n) {{ {step} }}"
         words = {source.text_at(index) for index in form.span}
@@ -115,9 +116,16 @@ class Rewriter:
         if self._exit and self._exit_used:
             code += f" {self._exit}: if ((*pxl_status = pxl_max(*pxl_status))) return;"
         self._exit = None
-        if syncs:
+        if syncs and source.text_at(form.span.start - 1) in (";", "{", "}"):  # not under an `if`
             self._synced_at = form.span.stop
         return f"{{ {code}{' PXL_SYNC();' * syncs} }}"
+
+    def _is_short(self, form: Form) -> bool:
+        """Whether unrolling a `pxl_each` whole can keep each member's elements in registers."""
+        assert form.statement
+        words = {self._source.text_at(index) for index in form.statement}
+        simple = len(form.statement) <= 64 and not words & {"for", "while", "do"}
+        return simple and self._geometry.rounds is not None and self._geometry.rounds <= 32
 
     def _add(self, form: Form) -> str:
         place, value = map(self.render, form.arguments)

@@ -25,6 +25,7 @@ class Target:
     cpu: bool = False
     compute_units: int = 64
     max_group: int = 256
+    max_team: int = 256
     local_bytes: int = 32 << 10
     fp64: bool = True
     simd: int = 32
@@ -51,11 +52,17 @@ class Geometry:
     teams: int
     """Teams in a work-group. If `flexible`, this is only the most that a launch should use."""
     flexible: bool
+    exact: bool
+    """Whether launches have just the tasks' work-items, so the kernel need not test for others."""
+    scalar: bool
+    """Whether running neighbouring tasks in one vector unit would be slower than one by one."""
     in_subgroup: bool
     max_groups: int | None
     """If set, so many groups loop over all the tasks, which keeps partial totals few."""
     scratch_place: Literal["private", "local", "global"]
     totals: dict[str, Total]
+    rounds: int | None
+    """The most iterations of one `pxl_each` that a member has, if the extents say."""
 
 
 def fit(definition: Definition, body: Body, variant: Variant, target: Target) -> Geometry:
@@ -63,7 +70,7 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     width = _width(body, variant, sizes)
     team = 1
     if definition.signature.kind == "team task":
-        team = min(variant.team or _team_size(body, width, target), _floor_pow2(target.max_group))
+        team = min(variant.team or _team_size(body, width, target), _floor_pow2(target.max_team))
     in_subgroup = team > 1 and (team == target.simd if target.cpu else team <= target.simd)
     in_subgroup &= target.subgroups is not None
     if team > 1 and not in_subgroup:
@@ -112,7 +119,14 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
             else:
                 totals[array.name] = Total(element, size, "global", 1)
     flexible = team == 1 and not sums and not variant.group and (place == "private" or not scratch)
-    return Geometry(team, teams, flexible and target.cpu, in_subgroup, max_groups, place, totals)
+    known = all(w and w.names <= sizes.keys() for w in body.widths)
+    rounds = -(-width // team) if known else None
+    flexible &= target.cpu
+    # On Intel that test makes every load a masked one. PoCL would compile anew for each odd group.
+    exact = flexible and target.subgroups == "intel"
+    ragged = any(layout.form is Form.RAGGED for _, layout in variant.layouts)
+    scalar = team == 1 and (ragged or body.adds_to_rows or "PXL_OWN_VECTORS" in body.names)
+    return Geometry(team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds)
 
 
 def row_size(array: Parameter, sizes: dict[str, int]) -> int:
@@ -130,7 +144,7 @@ def _team_size(body: Body, width: int, target: Target) -> int:
     if target.cpu:
         # A team is one vector unit, where the driver can make it so and no atomics undo the gain.
         pays = target.subgroups and width >= 2 * target.simd and not body.adds_to_rows
-        return target.simd if pays else 1
+        return target.simd if pays and "PXL_OWN_VECTORS" not in body.names else 1
     if width < 8:
         return 1
     if width <= 256 and target.subgroups:

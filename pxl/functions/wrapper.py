@@ -100,21 +100,22 @@ class Wrapper:
                 "}",
             ]
         elif self.in_lines:
-            width = f"pxl_axis{self._task_axes - 1}"
-            start = "pxl_start" + self._skip
+            width, start = f"pxl_axis{self._task_axes - 1}", f"pxl_start{self._skip}"
+            ends = f"pxl_column < -pxl_shift || pxl_column >= PXL_MIN({width}, pxl_count - pxl_shift)"
             lines = [
-                f"const long pxl_line = ({start}) / {width} + get_global_id(1), pxl_column = get_global_id(0);",
-                f"const long pxl_shift = pxl_line * {width} - ({start}), pxl_slot = pxl_shift + pxl_column;",
-                f"if (pxl_column < -pxl_shift || pxl_column >= PXL_MIN({width}, pxl_count - pxl_shift)) return;",
+                f"const long pxl_line = ({start}) / {width} + get_global_id(1);",
+                f"const long pxl_shift = pxl_line * {width} - ({start});",
+                "const long pxl_column = get_global_id(0), pxl_slot = pxl_shift + pxl_column;",
+                *[f"if ({ends}) return;"] * (not geometry.exact),
                 *each,
             ]
         else:
-            slot = (
-                "get_global_id(0)"
-                if team == 1
-                else f"get_group_id(0) * {teams} + {self._team_id()}"
-            )
-            lines = [f"const long pxl_slot = {slot};", "if (pxl_slot >= pxl_count) return;", *each]
+            in_team = f"get_group_id(0) * {teams} + {self._team_id()}"
+            lines = [
+                f"const long pxl_slot = {'get_global_id(0)' if team == 1 else in_team};",
+                *["if (pxl_slot >= pxl_count) return;"] * (not geometry.exact),
+                *each,
+            ]
         code = "\n".join(_indent([*self._opening, *lines, *self._closing]))
         used = set(re.findall(r"\w+", code))
         used |= {
@@ -129,6 +130,8 @@ class Wrapper:
         attributes = (
             "" if geometry.flexible else f"__attribute__((reqd_work_group_size({shape})))\n"
         )
+        if geometry.scalar:
+            attributes += "#if PXL_INTEL\n__attribute__((intel_vec_len_hint(1)))\n#endif\n"
         if geometry.in_subgroup:
             attributes += (
                 f"#if PXL_INTEL\n__attribute__((intel_reqd_sub_group_size({team})))\n#endif\n"
@@ -222,7 +225,7 @@ class Wrapper:
     def _pass_array(self, array: Parameter, pointed: str, address: str, flat: bool = False) -> None:
         # Not `restrict` for what a team shares, or the compiler may move accesses across barriers.
         alone = "restrict " * (self._geometry.team == 1 or array.name not in self._body.shared)
-        axes = "" if flat else "".join(f"[{extent.c_text()}]" for extent in array.extents[1:])
+        axes = "" if flat else "".join(f"[PXL_MAX({extent.c_text()}, 1)]" for extent in array.extents[1:])
         self._passed[f"{pointed} (*{alone}{array.name}){axes}"] = (
             f"({pointed} (*){axes})({address})"
         )
@@ -310,9 +313,9 @@ class Wrapper:
             if not is_compiled(name) and name not in self._lengths:
                 self._offered.setdefault(name, self._index)
         if "pxl_task" in self._body.names:
-            self._passed["const long pxl_task"] = (
-                f"pxl_first{' * pxl_fan' * variant.lifted} + pxl_row"
-            )
+            # Where the tasks have an extent, the body indexes arrays by them, so they start at 0.
+            first = "pxl_first" if definition.task_shape is None else "pxl_start"
+            self._passed["const long pxl_task"] = f"{first}{' * pxl_fan' * variant.lifted} + pxl_row"
         reported = f"pxl_first + pxl_row{' / pxl_fan' * variant.lifted}"
         if definition.has(Role.MESSAGE):
             self._passed["const long pxl_reported"] = reported
@@ -328,6 +331,7 @@ class Wrapper:
                 self._after.append(f"if (pxl_skipped[{slot}]) atomic_or(pxl_failed + {slot}, 1);")
             self._mailbox(FAILURES, "int")
             self._before.append("long pxl_status = 0;")
+            self._after.insert(0, "PXL_SYNC();")
             self._passed["long *pxl_status"] = "&pxl_status"
             post = f"PXL_POST(int, pxl_{FAILURES}, {reported}, pxl_status);"
             if variant.marks_failed:

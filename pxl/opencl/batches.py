@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +16,7 @@ from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
 from pxl.opencl.lanes import Lane
+from pxl.opencl.launches import launches
 from pxl.opencl.routes import Route, Step
 from pxl.planning.arguments import Local
 from pxl.planning.arrays import HostArray, Resident
@@ -31,6 +31,7 @@ _pack = struct.Struct("q").pack
 _HEAD, _TASK = np.dtype(np.uint32), np.dtype(np.int64)
 _CODE = Element("int", np.dtype(np.int32))
 _MAX_MESSAGES = 2**31
+_WIDEST = {"f": np.float64, "i": np.int64, "u": np.uint64}
 
 
 class MailboxFull(Error):
@@ -130,7 +131,9 @@ class Batch:
                     values[key] = lane.scratch((number, key), size * piece, zeroed or job.clear)
                 if step.marks_failed:
                     values["pxl_failed"] = lane.scratch((number, "failed"), 4 * piece, True)
-                if own := min(piece, count - skip) * step.fan:
+                geometry = step.program.kernel.geometry
+                unguarded = dry and geometry is not None and geometry.exact
+                if not unguarded and (own := min(piece, count - skip) * step.fan):
                     values["pxl_skip"], values["pxl_count"] = skip * step.fan, 0 if dry else own
                     self._launch(step, own, self.tasks.start + skip)
                 if step.marks_failed:
@@ -236,44 +239,22 @@ class Batch:
         return (keys >> 32) + first, values[keys & 0xFFFFFFFF]
 
     def _launch(self, step: Step, count: int, start: int) -> None:
-        program, values = step.program, self._values
-        kernel = program.take()
+        kernel = step.program.take()
         for index, key in enumerate(step.keys):
-            value = values[key]
-            # `set_arg` takes 10 µs to recognise a scalar.
-            if type(value) is bytes:
-                kernel._set_arg_buf(index, value)
-            elif type(value) is int:
-                kernel._set_arg_buf(index, _pack(value))
-            else:
-                kernel.set_arg(
-                    index, cl.LocalMemory(value.nbytes) if type(value) is Local else value
-                )
+            set_argument(kernel, index, self._values[key])
         self.launched = True
-        self._lane.launch(kernel, *self._sizes(step, count, start))
-        program.spare.append(kernel)
-
-    def _sizes(
-        self, step: Step, count: int, start: int
-    ) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
-        """The launch's global and local sizes."""
-        plan, kernel = self._job.plan, step.program.kernel
-        if (geometry := kernel.geometry) is None:
-            assert plan.launch
-            size, required = plan.launch[0], step.program.required_group
-            return size, plan.launch[1] or (required[: len(size)] if any(required) else None)
-        teams = geometry.teams
-        if kernel.in_lines:
-            width = next(operand.window for operand in plan.operands if operand.window).tasks[-1]
-            group = min(teams, 256, 1 << max(width.bit_length() - 3, 4))
-            lines = (start + count - 1) // width - start // width + 1
-            return (math.ceil(width / group) * group, lines), (group, 1)
-        if geometry.flexible:
-            teams = self._route.cpu_group(teams, count, plan.count * step.fan)
-        groups = min(-(-count // teams), geometry.max_groups or count)
-        if geometry.team == 1:
-            return (groups * teams,), (teams,)
-        return (groups * geometry.team, teams), (geometry.team, teams)
+        for launch in launches(self._route, self._job.plan, step, count, start):
+            self._lane.launch(kernel, launch)
+        step.program.spare.append(kernel)
 
 
-_WIDEST = {"f": np.float64, "i": np.int64, "u": np.uint64}
+def set_argument(kernel: cl.Kernel, index: int, value: Any) -> None:
+    # The public `set_arg` takes 10 µs to recognise a scalar.
+    if type(value) is bytes:
+        kernel._set_arg_buf(index, value)
+    elif type(value) is int:
+        kernel._set_arg_buf(index, _pack(value))
+    else:
+        kernel.set_arg(index, cl.LocalMemory(value.nbytes) if type(value) is Local else value)
+
+

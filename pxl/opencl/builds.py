@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Callable, Sequence
 
 import pyopencl as cl
@@ -54,7 +55,7 @@ def build(
             if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
                 raise
             log = str(program.get_build_info(device.slices[0], cl.program_build_info.LOG))
-            raise BuildError(f"{_tidy(log)}\n(building for {device})") from None
+            raise BuildError(f"{_tidy(_follow_line_markers(log, source))}\n(building for {device})") from None
 
     def fetch() -> bytes:
         with reporting("fetching a program's binary"):
@@ -65,6 +66,20 @@ def build(
     if on_disk:
         _write(key, fetch())
     return program, False
+
+
+def _follow_line_markers(log: str, source: str) -> str:
+    """NVIDIA's compiler counts lines from the top of the source, whatever `#line` says."""
+    lines = source.split("\n")
+
+    def place(match: re.Match[str]) -> str:
+        number = int(match[1])
+        for above in range(min(number - 1, len(lines)), 0, -1):
+            if marker := re.fullmatch(r'#line (\d+) "(.*)"', lines[above - 1]):
+                return f"{marker[2]}:{int(marker[1]) + number - above - 1}:"
+        return match[0]
+
+    return re.sub(r"<kernel>:(\d+):", place, log)
 
 
 def _tidy(log: str) -> str:

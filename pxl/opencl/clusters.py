@@ -14,11 +14,15 @@ from pxl.functions.teams import Target
 from pxl.opencl.choice import choose
 from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.lanes import InPlaceLane, Lane, StagedLane
+from pxl.opencl.memory import is_pinned_for, owner_of
+from pxl.opencl.pinning import Pins
+from pxl.planning.arrays import HostArray
 
 _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
-CHUNK_BYTES = 8 << 20
-"""How much of a batch's data a lane stages at a time."""
-SMALL_CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 16 << 20}
+"""The most data, in and out together, that a batch moves unless the user or the kernel wants more."""
+MAX_DEPTH = 8
+_FIRST_SLAB_BYTES = 256 << 10
 
 
 class Cluster:
@@ -28,7 +32,7 @@ class Cluster:
         self, index: int, device: Device, part: int, memory_limit: int | None, staged: bool
     ) -> None:
         self.device = device
-        self._raw = device.slices[part]
+        self.raw = device.slices[part]
         self.index: int = index
         """Its place in `Runtime.clusters`."""
         self.name: str = device.name + f", slice {part}" * (len(device.slices) > 1)
@@ -37,7 +41,7 @@ class Cluster:
         """The driver's name and version."""
         self.kind: str = device.kind
         """`"cpu"` or `"gpu"`."""
-        self.compute_units: int = self._raw.max_compute_units
+        self.compute_units: int = self.raw.max_compute_units
         """Cores, or a GPU's multiprocessors."""
         self.in_place: bool = device.shares_memory and not staged
         """Whether kernels work on the caller's arrays, rather than on copies."""
@@ -51,10 +55,12 @@ class Cluster:
             if hasattr(os, "sched_getaffinity")
             else os.cpu_count() or 1
         )
-        self.depth = min(max(cores * 3 // 4, 3), 12)
+        self.depth = min(max(cores * 3 // 4, 3), MAX_DEPTH)
         """The most batches that one run has in flight."""
         self.max_lanes = self.depth + 2
-        self.chunk = max(min(CHUNK_BYTES, self.budget // (3 * self.max_lanes)), 4096)
+        self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (3 * self.max_lanes)), 4096)
+        pins = device.pins_in_place and not self.in_place and not memory_limit
+        self.pins = Pins(device, device.memory // 12 // len(device.slices) * pins)
         self._numbers = itertools.count()
         self._lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
         self._lock = threading.Lock()
@@ -69,12 +75,17 @@ class Cluster:
         """The `pyopencl.Context`, on which to make arrays and queues of your own."""
         return self.device.context
 
-    def new_lane(self, chunk: int) -> Lane:
+    def is_pinned(self, host: HostArray) -> bool:
+        """Whether the array can cross the bus with no staging copy."""
+        if host.flat is None:
+            return False
+        return is_pinned_for(owner := owner_of(host.flat), self.device) or self.pins.holds(owner)
+
+    def new_lane(self, slab_bytes: int = _FIRST_SLAB_BYTES) -> Lane:
         with reporting("opening a command queue"):
-            where = (self.device, self.index, self._raw, next(self._numbers))
-            lane = (
-                InPlaceLane(*where) if self.in_place else StagedLane(*where, min(chunk, self.chunk))
-            )
+            where = (self.device, self.index, self.raw, next(self._numbers))
+            slab = min(slab_bytes, self.chunk), self.chunk
+            lane = InPlaceLane(*where) if self.in_place else StagedLane(*where, self.is_pinned, *slab)
         with self._lock:
             self._lanes.add(lane)
         return lane

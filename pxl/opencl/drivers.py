@@ -78,6 +78,8 @@ class Device:
         )
         self.memory: int = raw.global_mem_size
         self.max_buffer: int = raw.max_mem_alloc_size
+        self.max_group: int = raw.max_work_group_size
+        self.local_bytes: int = raw.local_mem_size
         cpu = self.kind == "cpu"
         self.takes_pointers = cpu and bool(
             _svm_capabilities(raw) & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
@@ -85,6 +87,8 @@ class Device:
         # PoCL's CPU devices use host memory as it is, at any alignment. Intel's would copy it.
         self.shares_memory = self.takes_pointers or (cpu and self.vendor == "PoCL")
         self.wait_spins = self.vendor == "NVIDIA"
+        # Seen to use a mapped USE_HOST_PTR buffer's memory as it is, and leave its contents alone.
+        self.pins_in_place = self.vendor == "NVIDIA" or (cpu and self.vendor == "PoCL")
         self.caches_builds = self.vendor in ("PoCL", "NVIDIA", "Oclgrind")
         self.compiles_each_group_size = self.vendor == "PoCL"
         self.target = self._target()
@@ -100,10 +104,14 @@ class Device:
             subgroups = "intel"
         elif self.vendor == "NVIDIA" and raw.compute_capability_major_nv >= 7:
             subgroups = "nvidia"
+        max_group = min(raw.max_work_group_size, raw.max_work_item_sizes[0], 1024)
         return Target(
             cpu=cpu,
             compute_units=self.slices[0].max_compute_units,
-            max_group=min(raw.max_work_group_size, raw.max_work_item_sizes[0], 1024),
+            max_group=max_group,
+            # PoCL loses values, or hangs, where a team leaves early between barriers. A team
+            # makes it no faster.
+            max_team=1 if self.vendor == "PoCL" else max_group,
             local_bytes=min(
                 raw.local_mem_size, 256 << 10
             ),  # on a CPU it comes from a thread's stack

@@ -19,7 +19,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from pxl.opencl.drivers import Device
-from pxl.opencl.memory import aligned_bytes, is_pinned, pinned_bytes, writable
+from pxl.opencl.memory import aligned_bytes, pinned_bytes, writable
 from pxl.planning.arrays import HostArray
 from pxl.profiling.events import Kind, Row
 
@@ -29,6 +29,27 @@ _KERNEL, _STAGE, _UPLOAD, _DOWNLOAD = map(
     int, (Kind.KERNEL, Kind.STAGE, Kind.UPLOAD, Kind.DOWNLOAD)
 )
 _BYTE = np.dtype(np.uint8)
+_SPIN_SECONDS = 0.001
+
+
+def is_done(event: cl.Event) -> bool:
+    return event.get_info(_STATUS) <= 0  # type: ignore[operator]
+
+
+def sleep_until_done(event: cl.Event, expected: float) -> None:
+    """For drivers whose own wait spins a core."""
+    since = perf_counter()
+    pause = 0.8 * expected
+    while not is_done(event):
+        time.sleep(min(max(pause, 5e-5), 3e-3))
+        pause = (perf_counter() - since) / 16
+
+
+def host_argument(device: Device, memory: NDArray[Any]) -> Any:
+    """A kernel argument that is the host memory itself."""
+    if device.takes_pointers:
+        return cl.SVM(writable(memory))
+    return cl.Buffer(device.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(memory))
 
 
 class Lane(abc.ABC):
@@ -47,20 +68,21 @@ class Lane(abc.ABC):
         self.rows: list[Row] = []
         self.kernel_seconds = 0.0
         self.moved = 0
-        self.brief = True
-        """Whether the kernels are known to be short, so that waiting may spin."""
+        self.expected: float | None = None
+        """How long the queued kernels should take, or None if there is no telling."""
         self.held = 0
         self._slots: dict[Hashable, tuple[Any, int]] = {}
         # Dropping an unfinished transfer's event would wait for it with the GIL held.
         self._events: list[tuple[cl.Event, int | None, int]] = []
         self._afterwards: list[tuple[HostArray, int, NDArray[Any]]] = []
         self._borrowed: list[Any] = []
+        self._reads_caller = False
         self.began = 0.0
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
     def begin(self, run: int) -> None:
-        self.run, self.rows, self.kernel_seconds, self.moved, self.brief = run, [], 0.0, 0, True
-        self.began = perf_counter()
+        self.run, self.rows, self.kernel_seconds, self.moved, self.expected = run, [], 0.0, 0, 0.0
+        self._reads_caller, self.began = False, perf_counter()
 
     @abc.abstractmethod
     def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
@@ -94,23 +116,17 @@ class Lane(abc.ABC):
         self._note(cl.enqueue_copy(self.queue, copy, buffer, src_offset=offset, byte_count=nbytes))
         return copy  # type: ignore[no-any-return]
 
-    def launch(
-        self, kernel: cl.Kernel, size: tuple[int, ...], group: tuple[int, ...] | None
-    ) -> None:
-        self._events.append(
-            (cl.enqueue_nd_range_kernel(self.queue, kernel, size, group), _KERNEL, 0)
-        )
+    def launch(self, kernel: cl.Kernel, launch: tuple[Any, ...]) -> None:
+        self._note(cl.enqueue_nd_range_kernel(self.queue, kernel, *launch), _KERNEL)
 
     def is_done(self) -> bool:
-        return not self._events or self._events[-1][0].get_info(_STATUS) <= 0  # type: ignore[operator]
+        return not self._events or is_done(self._events[-1][0])
 
     def wait(self) -> None:
         if self._events:
             self.queue.flush()
-            if self.device.wait_spins and not self.brief:
-                since = perf_counter()
-                while not self.is_done():
-                    time.sleep(min(max((perf_counter() - since) / 4, 1e-4), 2e-3))
+            if self.device.wait_spins and (self.expected is None or self.expected > _SPIN_SECONDS):
+                sleep_until_done(self._events[-1][0], self.expected or 0.0)
             # Only `wait` is a memory barrier, and reports a failed command on every driver.
             cl.wait_for_events([event for event, _, _ in self._events])
             self._time_events()
@@ -119,9 +135,18 @@ class Lane(abc.ABC):
                 self._staging(host.write, start, items)
             self._afterwards.clear()
 
-    def end(self) -> None:
+    def release_inputs(self) -> None:
+        """Waits for the uploads, if any of them reads the caller's own memory."""
+        if self._reads_caller:
+            self.wait()
+
+    def note_time(self, kind: int, since: float, tasks: int, nbytes: int) -> None:
+        now = perf_counter()
+        self.rows.append((kind, self.run, self.cluster, self.number, since, now, tasks, nbytes))
+
+    def end(self, failed: bool = False) -> None:
         """Lets go of the caller's memory. After an error, that means waiting for the queue."""
-        if self._events:
+        if self._events or failed:  # Ctrl-C can come between a command and the note of it
             with contextlib.suppress(cl.Error):  # the first error has been reported
                 self.queue.finish()
             self._events.clear()
@@ -154,9 +179,7 @@ class Lane(abc.ABC):
     ) -> None:
         began = perf_counter()
         copy(start, items)
-        self.rows.append(
-            (_STAGE, self.run, self.cluster, self.number, began, perf_counter(), 0, items.nbytes)
-        )
+        self.note_time(_STAGE, began, 0, items.nbytes)
 
     def _time_events(self) -> None:
         events, now = self._events, perf_counter()
@@ -232,21 +255,19 @@ class InPlaceLane(Lane):
     def _argument(self, memory: NDArray[Any]) -> Any:
         if not len(memory):
             return self.scratch("nothing", 1)
-        argument: Any
-        if self.device.takes_pointers:
-            argument = cl.SVM(writable(memory))
-        else:
-            argument = cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(memory))
-        self._borrowed.append(argument)
+        self._borrowed.append(argument := host_argument(self.device, memory))
         return argument
 
 
 class StagedLane(Lane):
+    """Its slab of pinned memory starts at `least` bytes, and grows on demand up to `most`."""
+
     def __init__(
-        self, device: Device, cluster: int, raw: cl.Device, number: int, slab_bytes: int
+        self, device: Device, cluster: int, raw: cl.Device, number: int, is_pinned: Callable[[HostArray], bool], least: int, most: int
     ) -> None:
         super().__init__(device, cluster, raw, number)
-        self._slab = pinned_bytes(device, slab_bytes)
+        self._is_pinned, self._most = is_pinned, most
+        self._slab = pinned_bytes(device, least)
         self._used = 0
         self._downloading = False
 
@@ -280,9 +301,8 @@ class StagedLane(Lane):
             items, staged = self._piece(host, low, high, False)
             if staged:
                 self._staging(host.read, low, items)
-            event = cl.enqueue_copy(
-                self.queue, buffer, items, dst_offset=position, is_blocking=False
-            )
+            event = cl.enqueue_copy(self.queue, buffer, items, dst_offset=position, is_blocking=False)
+            self._reads_caller |= not staged
             self._note(event, _UPLOAD, items.nbytes)
             low, position = low + len(items), position + items.nbytes
 
@@ -310,16 +330,16 @@ class StagedLane(Lane):
     ) -> tuple[NDArray[Any], bool]:
         """Pinned memory for the next items, and whether it is the slab's rather than their own."""
         size = host.dtype.itemsize
-        if host.flat is not None and is_pinned(host.flat, self.device):
+        if host.flat is not None and self._is_pinned(host):
             self.moved += (high - low) * size
             return host.flat[low:high], False
         if downloading and not self._downloading:
             self._used = 0  # the queue is in order, so the uploads will have finished with it
-        wanted = min((high - low) * size, max(len(self._slab), size))
-        if self._used + wanted > len(self._slab) or (self._downloading and not downloading):
+        wanted = min((high - low) * size, max(self._most, size))
+        if (needed := self._used + wanted) > len(self._slab) or (self._downloading and not downloading):
             self.wait()
-            if size > len(self._slab):
-                self._slab = pinned_bytes(self.device, size)
+            if len(self._slab) < (grown := max(min(1 << needed.bit_length(), self._most), wanted)) and needed > len(self._slab):
+                self._slab = pinned_bytes(self.device, grown)
         self._downloading = downloading
         start, nbytes = self._used, wanted // size * size
         self._used += nbytes + -nbytes % 128

@@ -67,11 +67,20 @@ def pinned_bytes(device: Device, nbytes: int) -> NDArray[np.uint8]:
     return np.asarray(_Pinned(device, nbytes))
 
 
-def is_pinned(array: NDArray[Any], device: Device) -> bool:
+def owner_of(array: NDArray[Any]) -> Any:
+    """The object whose memory `array` is a view of."""
     owner: Any = array
-    while owner is not None and not isinstance(owner, _Pinned):
-        owner = owner.block if isinstance(owner, _Memory) else getattr(owner, "base", None)
-    return owner is not None and owner.device is device
+    while True:
+        if isinstance(owner, _Borrowed):
+            owner = owner.block
+        elif isinstance(owner, np.ndarray) and owner.base is not None:
+            owner = owner.base
+        else:
+            return owner
+
+
+def is_pinned_for(owner: object, device: Device) -> bool:
+    return isinstance(owner, _Pinned) and owner.device is device
 
 
 def writable(array: NDArray[Any]) -> NDArray[Any]:
@@ -170,12 +179,16 @@ class OutputPool:
             self._free[id(block)] = (block, time.monotonic())
             self._on_idle_memory()
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._free)
+
     def trim(self) -> bool:
         """Frees what has gone unused. True if some is left."""
         for key, (_, since) in self._free.copy().items():
             if time.monotonic() - since >= KEEP_SECONDS:
                 self._free.pop(key, None)
-        return bool(self._free)
+        return self.is_holding
 
     def close(self) -> None:
         self._open = False

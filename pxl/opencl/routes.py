@@ -20,7 +20,6 @@ from pxl.planning.plan import Plan
 from pxl.planning.tuning import Tuning
 
 _CACHE_BYTES = 192 << 10  # of temporaries for each core, which leaves room for inputs and outputs
-_CPU_GROUPS = (1024, 64, 8)
 _PARTS = ("offset", "rows", "head", "tasks", "values", "capacity")
 
 
@@ -85,16 +84,6 @@ class Route:
                 _CACHE_BYTES * target.compute_units // self.scratch_bytes, target.compute_units
             )
         self.mailboxes = {p.name: p.element for p in recipe.signature.having(Role.MESSAGE)}
-
-    def cpu_group(self, most: int, count: int, run_count: int) -> int:
-        """The largest work-group that still gives every core several. Left to itself, a driver can be 20 times slower."""
-        if self.cluster.device.compiles_each_group_size:
-            count = min(run_count // 16, self.piece)
-        units = self.cluster.compute_units
-        for group in _CPU_GROUPS:
-            if group <= most and count >= group * units * (4 if group > 8 else 1):
-                return group
-        return 1
 
 
 def _keys(

@@ -172,6 +172,8 @@ class Binder:
                 shape = array.shape
             elif array is None:
                 array = values[name] = self._allocate(shape, operand.dtype, operand.alignment)
+                if operand.parameter.role is Role.SUM:  # even a run that never starts has a total
+                    array[...] = 0
             elif type(array) is Resident:
                 job.arrays[name] = array
                 continue

@@ -8,6 +8,7 @@ BATCH_SECONDS = 0.004
 """Long enough to hide the cost of a launch, and short enough for prompt cancellation."""
 
 _GROWTH = 16
+_MAX_TASKS = 2**28
 _BUS_BYTES_PER_SECOND = 10e9
 
 
@@ -18,8 +19,8 @@ class Pace:
     per_task: float = 0.0
     """Seconds of kernel time. Zero until a batch has run."""
     largest: int = 0
-    ceiling: int = 2**28
-    """Lowered when the driver cannot find the memory for a batch."""
+    ceiling: int = _MAX_TASKS
+    """Lowered when the driver cannot find the memory for a batch. It recovers slowly."""
     heavy: bool = False
     """Whether the kernel takes longer than moving its data does."""
     scalars: object = None
@@ -31,7 +32,12 @@ class Pace:
             min(int(BATCH_SECONDS / self.per_task), self.largest * _GROWTH) if self.per_task else 0
         )
 
-    def observe(self, count: int, seconds: float, moved_bytes: int) -> None:
+    def expect(self, count: int, scalars: object) -> float | None:
+        return self.per_task * count if self.per_task and scalars == self.scalars else None
+
+    def observe(self, count: int, seconds: float, moved_bytes: int, scalars: object) -> None:
+        self.scalars = scalars
+        self.ceiling = min(self.ceiling + self.ceiling // 16 + 1, _MAX_TASKS)
         # A run's short last batch is mostly the launch's fixed cost, and says little about tasks.
         if seconds > BATCH_SECONDS or 4 * count >= self.largest or 4 * count >= self.size:
             self.per_task = max(seconds, 1e-6) / count

@@ -27,6 +27,8 @@ class Profile:
         self._lock = threading.Lock()
         self._parts: collections.deque[tuple[Records, str]] = collections.deque()
         self._kinds: list[Kind] = []
+        self.enabled = False
+        """Whether events are being added."""
         self._capacity = self._size = self._dropped = 0
 
     def enable(self, events: Literal["host", "device", "both"], capacity: int) -> None:
@@ -38,14 +40,14 @@ class Profile:
         self._kinds = [
             k for k in Kind if events in ("both", "device" if k in ON_DEVICE else "host")
         ]
-        self._capacity = capacity
+        self._capacity, self.enabled = capacity, True
 
     def disable(self) -> None:
         self._refresh()
-        self._kinds = []
+        self.enabled = False
 
     def add(self, records: Records, function: str) -> None:
-        if not self._kinds:
+        if not self.enabled:
             return
         with self._lock:
             self._parts.append((records[np.isin(records["kind"], self._kinds)], function))

@@ -14,7 +14,7 @@ import attrs
 import trio
 
 from pxl.opencl.batches import DriverError
-from pxl.opencl.clusters import CHUNK_BYTES, Cluster
+from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import device_error
 from pxl.opencl.lanes import Lane
 from pxl.planning.ledger import Ledger, Yield
@@ -210,7 +210,7 @@ def _attempt(
 ) -> tuple[Yield | BaseException | None, Lane | None]:
     """What came of a batch, and the lane to use for the next."""
     try:
-        lane = lane or cluster.new_lane(CHUNK_BYTES)
+        lane = lane or cluster.new_lane()
         try:
             result = work.perform(lane, cluster, tasks)
         finally:

@@ -18,15 +18,18 @@ from pxl.opencl.memory import adopt_pyopencl_array
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Binder, Job
 from pxl.planning.ledger import Ledger, Messages, Progress, Status
+from pxl.planning.plan import check_launch
 from pxl.profiling.profile import Profile
 from pxl.profiling.recorder import Account
 from pxl.profiling.stats import Stats
 from pxl.runtime.device_array import DeviceArrayBase
 from pxl.runtime.execution import Execution
 from pxl.runtime.lifecycle import Lifecycle
+from pxl.runtime.repeats import Repeat, call_key
 from pxl.runtime.run import RunBase
 from pxl.runtime.scheduler import Scheduler
 from pxl.runtime.settings import Locality, MapOptions, Settings
+from pxl.runtime.sizing import check_fit
 from pxl.runtime.stream import Stream
 
 T = TypeVar("T")
@@ -104,6 +107,7 @@ class MapBase:
             raise ValueError("this stream belongs to another runtime")
         self._chosen = [c for c in known if settings.clusters is None or settings.clusters & c.bit]
         self._settings = settings
+        self._edition = object()  # stands for these settings in the keys of repeated calls
 
     @property
     def stream_id(self) -> int:
@@ -206,7 +210,10 @@ class MapBase:
             job, settings, self._clusters_for(job), self._scheduler.recorder, self._account, ledger
         )
         if job.plan.large_rows:
-            execution.check_fit()
+            for cluster in execution.clusters:
+                check_fit(job, cluster)
+        for cluster in execution.clusters if job.plan.launch else ():
+            check_launch(job.plan, job.scalars, cluster.device.max_group, cluster.device.local_bytes)
         self._latest = (execution.id, execution.ledger)
         return execution
 
@@ -219,11 +226,44 @@ class MapBase:
     async def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         scheduler, settings = self._scheduler, self._settings
         await scheduler.face.checkpoint()
+        key, names = None, tuple(kwargs)
+        profiled = self._account.profile.enabled or scheduler.recorder.overall.profile.enabled
+        if settings.unwatched and not (self._preset or profiled):
+            key = call_key(self._edition, values := [*args, *kwargs.values()], names)
+            if repeat := scheduler.repeats.take(key, values):
+                return await self._repeat(repeat, values)
         job = self._bind(args, kwargs, settings)
-        if run := self._try_shortcut(self._execution(job, settings)):
-            await scheduler.face.run(scheduler.enqueue, run, True)
-            return run.result()
+        execution = self._execution(job, settings)
+        try:
+            if run := self._try_shortcut(execution):
+                await scheduler.face.run(scheduler.enqueue, run, True)
+                return run.result()
+        except BaseException:
+            scheduler.shortcut.reclaim(execution)
+            raise
+        if key and (make := scheduler.repeats.note(key, execution, len(args), names)):
+            scheduler.spawn_soon(make)
         return job.outputs
+
+    @trio.lowlevel.enable_ki_protection
+    async def _repeat(self, repeat: Repeat, values: list[Any]) -> Any:
+        scheduler, repeats, worked = self._scheduler, self._scheduler.repeats, False
+        try:
+            repeats.in_use.add(repeat)
+            check_not_forked()
+            scheduler.check_open()
+            if not repeats.start(repeat, values):
+                await scheduler.face.run(_to_thread_shielded, repeats.finish, repeat, values, True)
+            worked = True
+        finally:
+            try:
+                repeats.give_back(repeat, worked)
+            finally:  # here, because Ctrl-C can come as any Python function starts
+                repeats.in_use.discard(repeat)
+        self._latest = (repeat.run, repeat.ledger)
+        if len(places := repeat.replay.outputs) == 1:
+            return values[places[0]]
+        return tuple(values[place] for place in places) or None
 
     def _try_shortcut(self, execution: Execution) -> Lifecycle | None:
         """Runs a small call here and now, and raises its error. Any other is returned, to be started."""
@@ -334,6 +374,11 @@ def _near_residents(job: Job, chosen: Sequence[Cluster]) -> Sequence[Cluster]:
                     f"'{name}' is on {array.device}, but the Map's clusters or other arguments are elsewhere"
                 )
     return chosen
+
+
+async def _to_thread_shielded(function: Callable[..., None], *args: Any) -> None:
+    with trio.CancelScope(shield=True):
+        await trio.to_thread.run_sync(function, *args, limiter=trio.CapacityLimiter(1))
 
 
 def _end_in_place(execution: Execution) -> None:

@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from pxl.opencl.clusters import Cluster
-from pxl.opencl.memory import KEEP_SECONDS, OutputPool, device_empty, is_pinned
+from pxl.opencl.memory import KEEP_SECONDS, OutputPool, device_empty
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.routes import Route
 from pxl.planning.arrays import HostArray, Resident
@@ -24,6 +24,7 @@ from pxl.runtime.dispatch import Dispatcher
 from pxl.runtime.execution import Execution
 from pxl.runtime.face import CLOSED, Face
 from pxl.runtime.lifecycle import Lifecycle, current_callback
+from pxl.runtime.repeats import Repeats
 from pxl.runtime.settings import Locality
 from pxl.runtime.shortcut import Shortcut
 from pxl.runtime.transfers import Transfer
@@ -41,7 +42,8 @@ class Scheduler:
         self.recorder = Recorder([f"{cluster.name} ({cluster.driver})" for cluster in clusters])
         self.programs = ProgramCache()
         self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face.patience)
-        self.pool = OutputPool(self._trim_pool_soon)
+        self.pool = OutputPool(self._trim_soon)
+        self.repeats = Repeats(self.recorder, self.pool, self.programs, face.patience)
         self.runs: dict[Lifecycle, None] = {}
         """Those that have not ended, oldest first."""
         self.kept_errors: dict[object, BaseException] = {}
@@ -140,6 +142,7 @@ class Scheduler:
 
     def forget_routes(self) -> None:
         self._routes.clear()
+        self.repeats.clear()
 
     async def route(
         self, execution: Execution, cluster: Cluster, tuning: Tuning | None = None
@@ -199,6 +202,9 @@ class Scheduler:
             for cluster in execution.clusters:
                 if cluster not in execution.routes:
                     execution.routes[cluster] = await self.route(execution, cluster)
+                if self.shortcut.lacks_lanes(cluster):
+                    await trio.to_thread.run_sync(self.shortcut.equip, cluster)
+            await self._pin_returning_arrays(execution)
             await self.place_arrays(execution)
             execution.prepare()
             if run.watch_inputs:
@@ -208,16 +214,21 @@ class Scheduler:
             for cluster in execution.clusters:
                 self._load[cluster] -= 1
 
+    async def _pin_returning_arrays(self, execution: Execution) -> None:
+        for cluster in execution.clusters:
+            for array in () if cluster.in_place else execution.job.arrays.values():
+                if isinstance(array, HostArray) and array.flat is not None and cluster.pins.note_use(array.flat):
+                    await trio.to_thread.run_sync(cluster.pins.pin, array.flat)
+                    self._trim_soon()
+
     def _watch_inputs(self, run: Lifecycle) -> None:
-        """Sets `inputs_read` before the run ends, if its kernels only ever see copies of them."""
+        """Sets `inputs_read` before the run ends, if its kernels only see copies of them."""
         execution, unread = run.execution, run.ledger.total
         for operand in execution.job.plan.operands:
             array = execution.job.arrays[operand.name]
             if operand.reads and operand.name in run.watch_inputs:
                 flat = array.flat if isinstance(array, HostArray) else None
-                borrowed = flat is not None and any(
-                    c.in_place or is_pinned(flat, c.device) for c in execution.clusters
-                )
+                borrowed = flat is not None and any(c.in_place for c in execution.clusters)
                 if borrowed or operand.writes or isinstance(array, Resident):
                     return
 
@@ -312,12 +323,20 @@ class Scheduler:
             if not self._tasks:
                 self._idle.set()
 
-    def _trim_pool_soon(self) -> None:
+    def _trim_soon(self) -> None:
+        """Has memory that is kept in case of reuse freed, once it has lain idle."""
+
+        def trim_once() -> bool:
+            return any([self.pool.trim(), *(cluster.pins.trim() for cluster in self.clusters)])  # noqa: C419
+
         async def trim(scope: trio.CancelScope) -> None:
             with scope:
-                while self.pool.trim():
-                    await trio.sleep(KEEP_SECONDS / 2)
+                await trio.sleep(KEEP_SECONDS)
+                while await trio.to_thread.run_sync(trim_once):
+                    await trio.sleep(KEEP_SECONDS)
             self._trimming = None
+            if self.pool.is_holding:
+                start()
 
         def start() -> None:
             if not self._trimming and not self.closing:
@@ -350,14 +369,17 @@ class Scheduler:
                     await trio.sleep(0.0005)
             self.shortcut.free()
             self.pool.close()
+            for cluster in self.clusters:
+                cluster.pins.trim(0)
             self.programs.clear()
             self.forget_routes()
         return self._unseen_error()
 
     async def _drain(self) -> None:
-        while self._tasks or self._posted or self.shortcut.busy:
+        # What other threads hold can only be polled for.
+        while (elsewhere := self._posted or self.shortcut.busy or self.repeats.in_use) or self._tasks:
             self._idle = trio.Event()
-            with trio.move_on_after(0.001 if self._posted or self.shortcut.busy else float("inf")):
+            with trio.move_on_after(0.001 if elsewhere else float("inf")):
                 await self._idle.wait()
 
     def _unseen_error(self) -> BaseException | None:

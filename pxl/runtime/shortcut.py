@@ -9,21 +9,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from pxl.opencl.batches import Batch
-from pxl.opencl.clusters import SMALL_CHUNK_BYTES, Cluster
+from pxl.opencl.clusters import Cluster
 from pxl.opencl.lanes import Lane
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.routes import Route
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.ledger import Status, Yield
 from pxl.runtime.execution import Execution
+from pxl.runtime.sizing import moved_bytes, moving
 
 _LANES = 2
-_MAX_BYTES = 2 * SMALL_CHUNK_BYTES + (64 << 10)
+_MAX_BYTES = (2 << 20) + (64 << 10)  # that the caller's thread may copy
 
 
 class Shortcut:
@@ -32,17 +34,23 @@ class Shortcut:
     ) -> None:
         self._lock, self._programs, self._patience = lock, programs, patience
         self._spare: dict[Cluster, list[Lane]] = {}
-        self._out: dict[Cluster, int] = {}
+        self._out: dict[Execution, Lane] = {}
         self._open = True
+        self._equipping = threading.Lock()
 
     @property
     def busy(self) -> bool:
-        return any(self._out.values())
+        return bool(self._out)
+
+    def lacks_lanes(self, cluster: Cluster) -> bool:
+        out = sum(lane.cluster == cluster.index for lane in self._out.copy().values())
+        return len(self._spare.setdefault(cluster, [])) + out < _LANES
 
     def equip(self, cluster: Cluster) -> None:
         """Opens the spare lanes, or replaces those lost to errors. This blocks."""
-        while len(self._spare.setdefault(cluster, [])) + self._out.setdefault(cluster, 0) < _LANES:
-            self._spare[cluster].append(cluster.new_lane(2 * _MAX_BYTES))  # a full slab would block
+        with self._equipping:
+            while self.lacks_lanes(cluster):
+                self._spare[cluster].append(cluster.new_lane(2 * _MAX_BYTES))  # never full
 
     def close(self) -> None:
         with self._lock:
@@ -59,27 +67,29 @@ class Shortcut:
         with self._lock:
             if not (self._open and self._spare.get(cluster)):
                 return None
-            lane = self._spare[cluster].pop()
-            self._out[cluster] += 1
+            lane = self._out[execution] = self._spare[cluster].pop()
             self._programs.hits += len(route.steps)
-        execution.routes[cluster], execution.clusters, ledger.status = (
-            route,
-            [cluster],
-            Status.RUNNING,
-        )
+        execution.routes[cluster], execution.clusters = route, [cluster]
+        ledger.status = Status.RUNNING
         tasks = ledger.claim(ledger.total)
         try:
             batch = execution.start_batch(lane, cluster, tasks)
             deadline = perf_counter() + self._patience
             while not lane.is_done():
                 if perf_counter() > deadline:
-                    lane.brief = False
+                    lane.expected = None
                     return functools.partial(self._finish, execution, lane, cluster, batch)
         except BaseException as error:
             self._settle(execution, lane, cluster, tasks, error)
         else:
             self._finish(execution, lane, cluster, batch)
         return None
+
+    def reclaim(self, execution: Execution) -> None:
+        """Drops the lane that a call still has, since Ctrl-C can cut it short anywhere."""
+        if lane := self._out.get(execution):
+            lane.end(failed=True)
+            del self._out[execution]
 
     def _suits(self, execution: Execution, route: Route) -> bool:
         job, cluster, count = execution.job, route.cluster, execution.ledger.total
@@ -102,7 +112,7 @@ class Shortcut:
             count > route.piece or route.scratch_bytes * count > cluster.chunk
         ):
             return False
-        return execution.moved_bytes(cluster, 0, count) <= min(_MAX_BYTES, cluster.chunk // 2)
+        return moved_bytes(job, moving(job, cluster), 0, count) <= min(_MAX_BYTES, cluster.chunk // 2)
 
     def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
         result: Yield | BaseException | None
@@ -121,10 +131,10 @@ class Shortcut:
         result: Yield | BaseException | None,
     ) -> None:
         try:
-            lane.end()
+            lane.end(isinstance(result, BaseException))
         finally:
             with self._lock:
-                self._out[cluster] -= 1
+                del self._out[execution]
                 if not isinstance(
                     result, Exception
                 ):  # after a failed command, a queue may fail all that follow

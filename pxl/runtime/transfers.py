@@ -10,6 +10,7 @@ from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.ledger import Ledger
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.dispatch import Work
+from pxl.runtime.sizing import MIN_CHUNK_BYTES
 
 
 class Transfer(Work):
@@ -28,7 +29,9 @@ class Transfer(Work):
         self._recorder, self._account, self._run = recorder, account, run
 
     def batch_size(self, cluster: Cluster) -> int:
-        return max(cluster.chunk // self._host.dtype.itemsize, 1)
+        size = self._host.dtype.itemsize
+        even = max(self.ledger.total * size // cluster.depth, MIN_CHUNK_BYTES)
+        return max(min(even, cluster.chunk // 2) // size, 1)
 
     def perform(self, lane: Lane, cluster: Cluster, tasks: range) -> None:
         lane.begin(self._run)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pxl.errors import Error, TaskError
 from pxl.functions.signature import Role
 from pxl.opencl.batches import Batch
-from pxl.opencl.clusters import CHUNK_BYTES, Cluster
+from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
 from pxl.opencl.lanes import Lane
 from pxl.opencl.memory import device_empty
@@ -87,10 +87,10 @@ async def compile_ahead(map: MapBase, job: Job) -> None:
     execution.prepare()
 
     def rehearse(cluster: Cluster) -> None:
-        lane, route = cluster.new_lane(CHUNK_BYTES), execution.routes[cluster]
+        lane, route = cluster.new_lane(), execution.routes[cluster]
         capacities = dict.fromkeys(route.mailboxes, 1)
         most, _ = execution.fit(
-            cluster, range(min(job.plan.count, execution.chunk(cluster), 1 << 20))
+            cluster, range(min(job.plan.count, execution.sizers[cluster].chunk, 1 << 20))
         )
         for count in {
             min(route.fill, most),
@@ -109,7 +109,7 @@ async def compile_ahead(map: MapBase, job: Job) -> None:
     for cluster in execution.clusters:
         await trio.to_thread.run_sync(rehearse, cluster)
         await scheduler.dispatcher.run(
-            _Muster(cluster, cluster.depth if execution.chunk(cluster) < job.plan.count else 2)
+            _Muster(cluster, cluster.depth if execution.sizers[cluster].chunk < job.plan.count else 2)
         )
 
 
@@ -197,6 +197,7 @@ class _Search:
                 if target.cpu
                 else {usual // 4, usual // 2, usual * 2, usual * 4, 1, 32}
             )
+            teams = {team for team in teams if team <= target.max_team}
             yield (
                 "team_size",
                 sorted(teams - {usual, 0}, key=lambda team: abs(math.log2(team / usual))),

@@ -1,0 +1,70 @@
+"""The shapes of the launches that cover a stage's tasks."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from pxl.functions.shapes import Shape
+from pxl.functions.windows import boxes
+from pxl.opencl.routes import Route, Step
+from pxl.planning.plan import Plan
+
+Launch: TypeAlias = tuple[Shape, Shape | None, Shape | None]
+"""The global size, the local size and the global offset."""
+
+_CPU_GROUPS = (1024, 64, 8)
+
+
+def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> list[Launch]:
+    """For `count` of the stage's tasks, from task `start` on."""
+    kernel = step.program.kernel
+    if (geometry := kernel.geometry) is None:
+        assert plan.launch
+        size, required = plan.launch[0], step.program.required_group
+        return [(size, plan.launch[1] or (required[: len(size)] if any(required) else None), None)]
+    team, teams = geometry.team, geometry.teams
+    if kernel.in_lines:
+        width = next(operand.window for operand in plan.operands if operand.window).tasks[-1]
+        return _lines(width, start % width, count, geometry.exact)
+    if geometry.flexible:
+        teams = _cpu_group(route, teams, count, plan.count * step.fan)
+    if geometry.exact:
+        return [((n,), (group,), (at,)) for at, n, group in _whole_groups(0, count, teams)]
+    groups = min(-(-count // teams), geometry.max_groups or count)
+    if team == 1:
+        return [((groups * teams,), (teams,), None)]
+    return [((groups * team, teams), (team, teams), None)]
+
+
+def _lines(width: int, column: int, count: int, exact: bool) -> list[Launch]:
+    """Two-dimensional launches, for tasks that start at this column of lines `width` long."""
+    lines = -(-(column + count) // width)
+    if not exact:
+        group = min(256, 1 << max(width.bit_length() - 3, 4))
+        return [((width + -width % group, lines), (group, 1), None)]
+    return [
+        ((n, rows.stop - rows.start), (group, 1), (at, rows.start))
+        for rows, columns in boxes((lines, width), column, column + count)
+        for at, n, group in _whole_groups(columns.start, columns.stop, _CPU_GROUPS[0])
+    ]
+
+
+def _whole_groups(start: int, stop: int, group: int) -> list[tuple[int, int, int]]:
+    """Full groups, and then one for the rest: where each starts, its length and its group's size."""
+    rest = (stop - start) % group
+    parts = [(start, stop - start - rest, group), (stop - rest, rest, rest)]
+    return [part for part in parts if part[1]]
+
+
+def _cpu_group(route: Route, most: int, count: int, run_count: int) -> int:
+    """The largest work-group that still gives every core several.
+
+    Left to choose, a driver can be 20 times slower.
+    """
+    if route.cluster.device.compiles_each_group_size:
+        count = min(run_count // 16, route.piece)  # the same for all of a run's batches
+    units = route.cluster.compute_units
+    for group in _CPU_GROUPS:
+        if group <= most and count >= group * units * (4 if group > 8 else 1):
+            return group
+    return 1

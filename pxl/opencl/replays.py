@@ -1,0 +1,159 @@
+"""Replays: a small call that keeps coming, with all but its data set up once.
+
+Checking arguments, cutting a batch and setting a kernel's arguments take several times as long as
+a small kernel does. A replay has buffers, kernel objects and a queue of its own, so a call only
+copies its arrays in, launches, and copies the results out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from typing import Any
+
+import pyopencl as cl
+
+from pxl.functions.variants import Form
+from pxl.opencl.batches import set_argument
+from pxl.opencl.drivers import reporting
+from pxl.opencl.lanes import host_argument, is_done, sleep_until_done
+from pxl.opencl.launches import Launch, launches
+from pxl.opencl.memory import host_empty
+from pxl.opencl.routes import Route
+from pxl.planning.arguments import Scalar
+from pxl.planning.arrays import HostArray, Resident
+from pxl.planning.job import Job
+from pxl.planning.plan import Operand
+
+_IN_PLACE_FROM = 32 << 10  # bytes; below this, a copy is quicker than a new kernel argument
+# `enqueue_copy` spends 3 µs on choosing between these.
+_write, _read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
+
+
+def can_replay(job: Job, route: Route) -> bool:
+    plan = job.plan
+    simple = all(o.form in (Form.ROWS, Form.WHOLE) and o.row for o in plan.operands)
+    reports = plan.recipe.can_fail or plan.sums or route.mailboxes
+    return simple and not (reports or job.overwritten or any(s.workspace for s in route.steps))
+
+
+class Replay:
+    """Repeats calls like `job`, for one caller at a time.
+
+    `places` say where each parameter is among a call's values. Outputs without one are allocated
+    and appended to the values, and anything else without one is a constant of the function's.
+    """
+
+    def __init__(self, job: Job, route: Route, places: Mapping[str, int], given: int) -> None:
+        self.cluster, self.count = route.cluster, job.plan.count
+        self.uploaded = self.downloaded = 0
+        self._events: list[cl.Event] = []
+        self._borrowed: list[Any] = []
+        self._copies_in: list[tuple[int, Any, Any]] = []  # the place, our array, and its buffer
+        self._copies_out: list[tuple[int, Any, Any]] = []
+        self._launches: list[tuple[cl.Kernel, Launch]] = []
+        self._changing: list[tuple[cl.Kernel, int, int, Callable[[Any], Any]]] = []
+        outputs = [parameter.name for parameter in job.plan.recipe.signature.outputs]
+        self.allocated = [o for o in job.plan.operands if o.name in outputs and o.name not in places]
+        places = {**places, **{o.name: given + k for k, o in enumerate(self.allocated)}}
+        self.outputs = [places[name] for name in outputs]
+        with reporting("preparing for a repeated call"):
+            self._queue = cl.CommandQueue(self.cluster.context, self.cluster.raw)
+            self._set_up(job, route, places)
+
+    def _set_up(self, job: Job, route: Route, places: Mapping[str, int]) -> None:
+        plan = job.plan
+        values: dict[str, Any] = {**route.fixed, **job.scalars, "pxl_first": job.first_task}
+        values |= {name: self._buffer(size * plan.count) for name, size in route.temporaries.items()}
+        values |= {"pxl_start": 0, "pxl_skip": 0}
+        converters: dict[str, Callable[[Any], Any]] = {
+            name: Scalar(plan.recipe.parameters[name]).pack for name in job.scalars if name in places
+        }
+        for operand in plan.operands:
+            name, array = operand.name, job.arrays[operand.name]
+            values[f"{name}:offset"] = 0
+            if isinstance(array, Resident) and name in places:
+                converters[name] = lambda value: value._resident.buffer
+            elif isinstance(array, Resident):
+                values[name] = array.buffer
+            elif name in places and self._works_in_place(operand, array):
+                converters[name] = functools.partial(host_argument, self.cluster.device)
+            else:
+                values[name] = self._own_copy(operand, array, places.get(name))
+        self._kept = values  # a kernel object does not keep its buffers alive
+        for step in route.steps:
+            kernel, count = cl.Kernel(step.program.built, step.program.kernel.name), plan.count * step.fan
+            values["pxl_count"] = count
+            for index, key in enumerate(step.keys):
+                if key in converters:
+                    self._changing.append((kernel, index, places[key], converters[key]))
+                else:
+                    set_argument(kernel, index, values[key])
+            if count:
+                self._launches += [(kernel, each) for each in launches(route, plan, step, count, 0)]
+
+    def _works_in_place(self, operand: Operand, array: HostArray) -> bool:
+        aligned = operand.alignment <= operand.dtype.alignment  # in the next call too
+        large = array.flat is not None and array.flat.nbytes >= _IN_PLACE_FROM
+        return self.cluster.in_place and aligned and large
+
+    def _buffer(self, nbytes: int) -> cl.Buffer:
+        return cl.Buffer(self.cluster.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+
+    def _own_copy(self, operand: Operand, array: HostArray, place: int | None) -> Any:
+        device, staged = self.cluster.device, not self.cluster.in_place
+        own = host_empty(device if staged else None, operand.shape, operand.dtype)
+        buffer = self._buffer(own.nbytes) if staged else None
+        if place is None:
+            array.read(0, own.reshape(-1))
+            if buffer is not None:
+                _write(self._queue, buffer, own)
+        else:
+            self._copies_in += [(place, own, buffer)] * operand.reads
+            self._copies_out += [(place, own, buffer)] * operand.writes
+            self.uploaded += own.nbytes * (staged and operand.reads)
+            self.downloaded += own.nbytes * (staged and operand.writes)
+        return host_argument(device, own.reshape(-1)) if buffer is None else buffer
+
+    def start(self, values: list[Any]) -> None:
+        """Queues the call. Call `end` after this, whatever happens."""
+        queue, events = self._queue, self._events
+        for kernel, index, place, convert in self._changing:
+            self._borrowed.append(argument := convert(values[place]))
+            set_argument(kernel, index, argument)
+        for place, own, buffer in self._copies_in:
+            own[...] = values[place]
+            if buffer is not None:
+                events.append(_write(queue, buffer, own, 0, None, False))
+        for kernel, launch in self._launches:
+            events.append(cl.enqueue_nd_range_kernel(queue, kernel, *launch))
+        if self.downloaded:
+            for _, own, buffer in self._copies_out:
+                events.append(_read(queue, buffer, own, 0, None, False))
+        queue.flush()
+
+    def poll(self, deadline: float) -> bool:
+        """Whether the device has finished by the `deadline`."""
+        last = self._events[-1]
+        while not is_done(last):
+            if perf_counter() > deadline:
+                return False
+        return True
+
+    def finish(self, values: list[Any], late: bool = False) -> None:
+        if late and self.cluster.device.wait_spins:
+            sleep_until_done(self._events[-1], 0.0)
+        for event in self._events:
+            event.wait()
+        self._events.clear()
+        for place, own, _ in self._copies_out:
+            values[place][...] = own
+
+    def end(self, failed: bool = False) -> None:
+        if self._events or failed:  # Ctrl-C can come between a command and the note of it
+            with contextlib.suppress(cl.Error):  # the first error has been reported
+                self._queue.finish()
+            self._events.clear()
+        self._borrowed.clear()

@@ -1,0 +1,118 @@
+"""How large a run's batches are on one cluster, and how many are in flight.
+
+Time sets the size: a batch fills the device, and beyond that takes a few milliseconds. Data that
+has to move caps it, so that copies and kernels overlap. Memory has the last word.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from pxl.functions.variants import Form
+from pxl.opencl.clusters import Cluster
+from pxl.opencl.routes import Route
+from pxl.planning.arrays import HostArray
+from pxl.planning.job import Job
+from pxl.planning.pace import BATCH_SECONDS
+from pxl.planning.plan import Operand
+
+# Each batch holds the GIL for 0.1 to 0.3 ms, so smaller chunks than these would be slower.
+MIN_CHUNK_BYTES = 4 << 20
+PINNED_DEPTH = 3
+
+_MAX_MESSAGE_BATCH = 1 << 20  # tasks; a mailbox starts with room for one message from each
+
+
+def moving(job: Job, cluster: Cluster, placed: Collection[str] = ()) -> list[Operand]:
+    """The operands that a batch needs memory for, besides that which they are in."""
+    return [
+        operand
+        for operand in job.plan.operands
+        if (
+            (array.flat is None or not cluster.in_place) and operand.name not in placed
+            if isinstance(array := job.arrays[operand.name], HostArray)
+            else operand.name in job.overwritten
+        )
+    ]
+
+
+def moved_bytes(job: Job, operands: list[Operand], start: int, stop: int) -> int:
+    total = 8 * (stop - start) * len(job.offsets) if operands else 0
+    for operand in operands:
+        low, high = job.span(operand, start, stop)
+        total += (high - low) * operand.dtype.itemsize
+    return total
+
+
+def check_fit(job: Job, cluster: Cluster) -> None:
+    """Raises `ValueError` if `cluster` cannot hold even one task's rows, or a whole array."""
+    device, needs, moved = cluster.device, job.plan.task_bytes, moving(job, cluster)
+    for operand in moved if device.takes_pointers else job.plan.operands:
+        if needs[operand.name] > device.max_buffer:
+            raise ValueError(
+                f"one task needs {needs[operand.name]:,} bytes of '{operand.name}', but the "
+                f"largest buffer on {cluster.name} is {device.max_buffer:,}"
+            )
+    names = [operand.name for operand in moved if operand.form is not Form.WHOLE]
+    if (need := sum(needs[name] for name in names)) > cluster.limit and job.plan.count:
+        raise ValueError(
+            f"one task needs {need:,} bytes for {', '.join(map(repr, names))}, but the "
+            f"memory_limit on {cluster.name} is {cluster.limit:,}"
+        )
+
+
+class Sizer:
+    """`wanted` is the user's batch size, and `shares` the number of clusters that the run has."""
+
+    def __init__(
+        self, job: Job, route: Route, placed: Collection[str], wanted: int | None, shares: int
+    ) -> None:
+        self._job, self._route = job, route
+        cluster, plan = route.cluster, job.plan
+        self._moving = moving(job, cluster, placed)
+        self._wanted = plan.count if plan.launch else wanted or route.tuning.batch_size
+        self._least = max([route.fill, *(total.size for total in route.totals.values())])
+        self._most = -(-plan.count // shares)
+        self._side_bytes = 12 * route.widest_fan * plan.recipe.can_fail  # for each task
+        if route.mailboxes:
+            self._most = min(self._most, _MAX_MESSAGE_BATCH)
+            self._side_bytes += sum(8 + element.size for element in route.mailboxes.values())
+        self.chunk, self._lanes = plan.count, 2  # one batch runs while the next is made ready
+        fixed = moved_bytes(job, self._moving, 0, 1)
+        if (moved := moved_bytes(job, self._moving, 0, plan.count) - fixed) > 0:
+            split = (job.arrays[o.name] for o in self._moving if o.form is not Form.WHOLE)
+            pinned = all(isinstance(a, HostArray) and cluster.is_pinned(a) for a in split)
+            self._lanes = PINNED_DEPTH if pinned else cluster.depth
+            if pinned:  # nothing is staged, so there is no cache to stay within
+                chunk = min(max(moved // 64, cluster.chunk), 2 * cluster.chunk)
+            else:
+                chunk = min(max(moved // self._lanes, MIN_CHUNK_BYTES, 8 * fixed), cluster.chunk)
+            self.chunk = max(-(-chunk * plan.count // (moved + fixed)), 1)
+        self.update()
+
+    def update(self) -> None:
+        """Follows the latest pace."""
+        route, pace, plan = self._route, self._route.pace, self._job.plan
+        if not (size := self._wanted):
+            size = min(max(pace.size, self._least), self._most)
+            if not (pace.heavy and route.cluster.kind == "gpu"):
+                size = min(size, self.chunk)
+            size = max(size // plan.grain, 1) * plan.grain
+        self.batch_size = size if plan.launch else max(min(size, pace.ceiling // route.widest_fan), 1)
+        # More lanes move more data, but cancelling must wait for all their kernels.
+        affordable = int(2.5 * BATCH_SECONDS / (pace.per_task * size)) if pace.per_task else 2
+        self.depth = route.tuning.lanes or min(max(affordable, 2), self._lanes)
+
+    def fit(self, tasks: range) -> tuple[int, int]:
+        """How many of `tasks` fit in memory as one batch, and how much they need."""
+        route, cluster = self._route, self._route.cluster
+        room = min(cluster.budget // 2, cluster.device.max_buffer)
+        if self._job.offsets and not self._wanted and not route.pace.heavy:
+            room = min(room, 4 * cluster.chunk)  # ragged rows can be far longer than their average
+        while True:
+            count = len(tasks)
+            need = moved_bytes(self._job, self._moving, tasks.start, tasks.stop)
+            need += route.scratch_bytes * min(count, route.piece) + self._side_bytes * count
+            if need <= room or count == 1 or self._job.plan.launch:
+                return count, need
+            tasks = tasks[: max(min(count * room // need, count * 7 // 8), 1)]
