@@ -288,6 +288,13 @@ def test_hdf5(flip, tmp_path):
             flip(x, out=file["y"])
 
 
+def test_one_dataset_under_two_handles_is_an_overlap(one_rt, tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "data.h5", "w") as file:
+        file["table"] = numbers(2, dtype="u1")
+        with pytest.raises(ValueError, match="overlaps 'table'"):
+            one_rt.map(MODULE["pick"])([1, 0], file["table"], out=file["table"])
+
+
 def test_zarr(flip, tmp_path):
     zarr, x = pytest.importorskip("zarr"), numbers(50, 7)
     store = zarr.open_array(tmp_path / "data", mode="w", shape=x.shape, chunks=(20, 4), dtype=f32)
@@ -373,6 +380,12 @@ def test_arrow_arrays_are_ragged_rows(any_rt):
 def test_bad_offsets_are_refused(offsets):
     with pytest.raises(ValueError, match="offsets"):
         pxl.ragged(b"abcd", offsets)
+
+
+def test_the_same_values_in_other_rows_are_an_overlap(one_rt):
+    f, values = pxl.Module("task f(in float x[n], out float y[m]) {}")["f"], numbers(6)
+    with pytest.raises(ValueError, match="overlaps 'x'"):
+        one_rt.map(f)(pxl.ragged(values, [0, 1, 6]), out=pxl.ragged(values, [0, 5, 6]))
 
 
 def test_ragged_outputs(flip):

@@ -197,6 +197,17 @@ def test_version_1_still_loads_and_survives_another_save(rt, tmp_path):
         assert m([[(2, 0.5), (3, 2.0)]]).tolist() == [0.25 * (1 * 10 + 6 * 100)]
 
 
+def test_bound_values_are_copied_and_saved_exactly(rt, tmp_path):
+    source = """typedef float3 point;
+        task f(Pair p, point at, whole ulong w[N], out ulong *y)
+        { *y = w[0] + p.key + (int)at.z; }"""
+    w = [2**63 + 1, 1]
+    bound = pxl.Module(source, types={"Pair": PAIR})["f"].bind(p=(2, 0.5), at=(0, 0, 4), w=w)
+    w[0] = 0
+    pxl.Module.from_functions([bound]).save(tmp_path / "saved")
+    assert int(rt.map(pxl.Module.load(tmp_path / "saved")["f"])(tasks=())) == 2**63 + 7
+
+
 def test_a_truncated_file_gets_a_clear_error(tmp_path):
     data = VERSION_1.read_bytes()
     for length in range(0, len(data), 97):

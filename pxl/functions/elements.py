@@ -30,6 +30,8 @@ class Element:
     name: str
     dtype: np.dtype[Any]
     lanes: int = 1
+    padded: bool = False
+    """Whether the last lane is unused: a vector of three takes the room of four."""
 
     @property
     def tail(self) -> tuple[int, ...]:
@@ -49,7 +51,8 @@ def builtin(name: str) -> Element | None:
     if name in _SCALARS:
         return Element(name, _SCALARS[name])
     if (vector := _VECTOR.fullmatch(name)) and vector[1] in _SCALARS:
-        return Element(name, _SCALARS[vector[1]], 4 if vector[2] == "3" else int(vector[2]))
+        padded = vector[2] == "3"
+        return Element(name, _SCALARS[vector[1]], int(vector[2]) + padded, padded)
     return None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,9 +9,10 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from pxl.functions.literals import SEQUENCES, from_python
 from pxl.functions.lowering import Kernel, lower
 from pxl.functions.shapes import Shape, Shapes, infer_shapes
-from pxl.functions.signature import Role, Signature
+from pxl.functions.signature import Parameter, Role, Signature
 from pxl.functions.stages import Recipe
 from pxl.functions.teams import Target
 from pxl.functions.variants import stage_variants
@@ -64,11 +64,11 @@ class Function:
 
     def bind(self, /, **values: Any) -> Function:
         """A function with these `whole` and scalar parameters fixed. Arrays are copied."""
-        fixed = {p.name for p in self.signature.having(Role.WHOLE, Role.SCALAR)}
-        if wrong := sorted(set(values) - fixed):
+        fixed = {p.name: p for p in self.signature.having(Role.WHOLE, Role.SCALAR)}
+        if wrong := sorted(values.keys() - fixed.keys()):
             raise TypeError(f"'{wrong[0]}' is not a whole or scalar parameter of {self.signature}")
         kept = tuple(p for p in self.signature.parameters if p.name not in values)
-        copies = {name: _snapshot(value) for name, value in values.items()}
+        copies = {name: _snapshot(fixed[name], value) for name, value in values.items()}
         signature = attrs.evolve(self.signature, parameters=kept)
         return Function(Recipe(signature, self.recipe.stages, {**self.recipe.constants, **copies}))
 
@@ -85,7 +85,7 @@ class Function:
                 arrays[name] = values[name]
             elif parameter.role in (Role.IN, Role.INOUT, Role.WHOLE) and not parameter.any_shape:
                 raise TypeError(f"'{name}' is missing from this call of {self.signature}")
-        shapes = {name: tuple(np.shape(array)) for name, array in arrays.items()}
+        shapes = {n: (len(a),) if isinstance(a, bytes) else np.shape(a) for n, a in arrays.items()}
         if self.signature.kind == "kernel":
             tasks = ()
         return infer_shapes(self.recipe, shapes, extents or {}, tasks), arrays
@@ -108,10 +108,10 @@ class Function:
         ]
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(parameter: Parameter, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
-    return copy.deepcopy(value) if isinstance(value, list | tuple) else value
+    return from_python(parameter, value) if isinstance(value, SEQUENCES) else value
 
 
 def name_arguments(

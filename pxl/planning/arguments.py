@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import numbers
 import struct
@@ -12,13 +11,12 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from pxl.functions.elements import c_name, is_lossless
+from pxl.functions.elements import is_lossless
+from pxl.functions.literals import NUMBERS, SEQUENCES, from_python
 from pxl.functions.ragged import Ragged
 from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
 from pxl.planning.arrays import Resident, address
 
-_PYTHON_NUMBERS = (bool, int, float, complex)
-_SEQUENCES = (list, tuple, range)
 _STRUCT_CODES = {"f4": "<f", "f8": "<d", "i4": "<i", "u4": "<I", "i8": "<q", "u8": "<Q"}
 _OVERLAP_EFFORT = 100_000
 
@@ -50,8 +48,8 @@ def as_array(parameter: Parameter, value: Any) -> Any:
                 f"'{name}' is ragged, which needs a parameter such as 'in float {name}[n]'"
             )
         return value
-    if isinstance(value, (*_PYTHON_NUMBERS, *_SEQUENCES, np.generic)) and not written:
-        return _from_python(parameter, value)
+    if isinstance(value, (*NUMBERS, *SEQUENCES, np.generic)) and not written:
+        return from_python(parameter, value)
     if isinstance(value, np.ndarray):
         return _unpack_vectors(parameter, np.asarray(value))
     if hasattr(value, "__cuda_array_interface__"):
@@ -106,67 +104,6 @@ def _unpack_vectors(parameter: Parameter, array: NDArray[Any]) -> NDArray[Any]:
     if dtype.itemsize == element.size and dtype[0] == np.empty(0, element.dtype).real.dtype:
         return array.view(np.dtype((element.dtype, element.tail)))
     return array
-
-
-def _from_python(parameter: Parameter, value: Any) -> NDArray[Any]:
-    """Python's numbers have no width of their own, so they take the parameter's."""
-    name, target, leaves = parameter.name, parameter.element.dtype, _leaf_types(value)
-    if any(issubclass(leaf, np.ma.MaskedArray) for leaf in leaves):
-        raise TypeError(f"'{name}' holds a masked array, whose mask would be lost")
-    loose = (*_PYTHON_NUMBERS, np.number, np.bool_) if target.names else _PYTHON_NUMBERS
-    try:
-        if not all(issubclass(leaf, loose) for leaf in leaves):
-            return np.asarray(value)
-        given = np.asarray(value, _of_objects(target) if target.names else None)
-        if given.dtype.kind == "f" and target.kind in "iu":
-            given = np.asarray(value, object)  # among floats, large integers were rounded
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"'{name}' does not make a regular array of {target}: {error}") from None
-    if given.dtype.kind == "c" and target.kind != "c":
-        return given
-    return _convert(name, given, target)
-
-
-def _leaf_types(value: Any) -> set[type]:
-    """The types of all that is in nested lists. numpy allows 64 levels."""
-    found: set[type] = set()
-    level = [value]
-    for _ in range(65):
-        kinds = set(map(type, level))
-        found |= {kind for kind in kinds if not issubclass(kind, _SEQUENCES)}
-        if kinds <= found:
-            break
-        lists = {id(item): item for item in level if isinstance(item, list | tuple)}
-        level = list(itertools.chain.from_iterable(lists.values()))
-    return found
-
-
-def _of_objects(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """A record like `dtype`, whose fields hold Python's numbers as they are."""
-    if not dtype.names:
-        return np.dtype(object)
-    return np.dtype([(n, _of_objects(dtype[n].base), dtype[n].shape) for n in dtype.names])
-
-
-def _convert(name: str, given: NDArray[Any], target: np.dtype[Any]) -> NDArray[Any]:
-    """Python's numbers as `target`. They may round to a float, but not change otherwise."""
-    if target.names:
-        result = np.zeros(given.shape, target)
-        for field in target.names:
-            result[field] = _convert(f"{name}.{field}", given[field], target[field].base)
-        return result
-    problem = f"'{name}' is {c_name(target)}, which cannot hold"
-    try:
-        if given.dtype.hasobject and target.kind in "fc":
-            given = given.astype(complex if target.kind == "c" else float)
-        with np.errstate(all="ignore"):
-            result = given.astype(target)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"{problem} one of these numbers: {error}") from None
-    intact = np.isfinite(result) == np.isfinite(given) if target.kind in "fc" else result == given
-    if not np.all(intact):
-        raise ValueError(f"{problem} {given[~np.asarray(intact)].flat[0]}")
-    return result
 
 
 def check_array(parameter: Parameter, array: Any) -> None:
@@ -232,7 +169,13 @@ def is_same_memory(first: Any, second: Any) -> bool | None:
             for r in (first, second)
         )
         return a == b if max(a[0], b[0]) < min(a[1], b[1]) else None
-    return True if first is second else None
+    # h5py gives a new object each time a dataset is looked up.
+    same = first is second or (_is_hdf5(first) and _is_hdf5(second) and first == second)
+    return True if same else None
+
+
+def _is_hdf5(store: Any) -> bool:
+    return type(store).__module__.startswith("h5py.")
 
 
 class Scalar:
@@ -261,12 +204,9 @@ class Scalar:
 
     def _pack_carefully(self, value: Any) -> bytes:
         parameter, element = self._parameter, self._parameter.element
-        pair = isinstance(value, tuple | list) and len(value) == 2
-        if element.dtype.kind == "c" and pair and all(isinstance(v, numbers.Real) for v in value):
-            value = complex(*value)
         given = as_array(parameter, value)
         given = _unpack_vectors(parameter, given) if isinstance(given, np.ndarray) else given
-        if element.lanes == 4 and element.name.endswith("3") and np.shape(given) == (3,):
+        if element.padded and np.shape(given) == (3,):
             given = np.append(given, given[:1])
         if not isinstance(given, np.ndarray) or given.shape != element.tail:
             raise TypeError(
