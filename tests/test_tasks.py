@@ -27,7 +27,8 @@ MODULE = pxl.Module(
         float least = INFINITY;
         for (int k = 0; k < K; k++) {
             float d = 0;
-            for (int i = 0; i < D; i++) d += (point[i] - centres[k][i]) * (point[i] - centres[k][i]);
+            for (int i = 0; i < D; i++)
+                d += (point[i] - centres[k][i]) * (point[i] - centres[k][i]);
             if (d < least) { least = d; *label = k; }
         }
     }
@@ -67,7 +68,10 @@ MODULE = pxl.Module(
         pxl_once *y = x[0];
     }
 
-    task count(sum float *total, sum long *indices) { pxl_add(total, 1.0f); pxl_add(indices, pxl_task); }
+    task count(sum float *total, sum long *indices) {
+        pxl_add(total, 1.0f);
+        pxl_add(indices, pxl_task);
+    }
 
     task blur(in float w[3][3], out float *y) {
         float total = 0;

@@ -1,9 +1,11 @@
 """Large arrays, numpy in to numpy out, and data that stays on the device."""
 
+import functools
 import time
 
 import numpy as np
 
+import pxl
 from benchmarks.by_hand import ByHand
 from benchmarks.harness import optional
 from benchmarks.workloads import KERNELS, TORCH, UNLIKE, Workload, gelu, layer_norm, scale, softmax
@@ -37,7 +39,7 @@ def on_a_cpu(bench):
             continue
         inputs, out, check = workload.data(nbytes)
         m, peers = workload.map(bench.rt), workload.usual_peers(False, inputs, out)
-        ours = lambda: m(*inputs, out=out)  # noqa: B023, E731
+        ours = functools.partial(m, *inputs, out=out)
         ratios = bench.compare(
             workload.name, ours, peers, check, nbytes=nbytes, needed={"Numba": bench.intel or None}
         )
@@ -58,21 +60,26 @@ def on_a_cpu(bench):
 
 
 def across_the_bus(bench, workload):
-    m = workload.map(bench.rt)
-    for mib, needed in [(4, None)] if bench.quick else [(64, 3), (1024, 5)]:
-        if not bench.wants(name := f"{workload.name}, {mib} MiB"):
-            continue
-        (x,), out, check = workload.data(mib * MIB)
-        for label, target, ratio in [(name, out, needed), (f"{name}, allocated", None, 5)]:
-            peers = workload.usual_peers(True, [x], target)
-            bench.compare(
-                label,
-                lambda: m(x, out=target),
-                peers,
-                check,
-                nbytes=x.nbytes,
-                needed={"CuPy": ratio},
-            )  # noqa: B023
+    # A memory limit keeps pxl from pinning the arrays, so that every call is like their first.
+    for use, limit in [("first use", 4 << 30), ("reused", None)]:
+        for mib, needed in [(4, None)] if bench.quick else [(64, 3), (1024, 5)]:
+            if not bench.wants(name := f"{workload.name}, {mib} MiB, {use}"):
+                continue
+            (x,), out, check = workload.data(mib * MIB)
+            for kind, target, goal in [("out=", out, needed), ("allocated", None, 5)]:
+                peers = workload.usual_peers(True, [x], target)
+                with pxl.sync.open_runtime(**bench.options, memory_limit=limit) as rt:
+                    ours = functools.partial(workload.map(rt), x, out=target)
+                    for _ in range(3):
+                        ours()
+                    bench.compare(
+                        f"{name}, {kind}",
+                        ours,
+                        peers,
+                        check,
+                        nbytes=x.nbytes,
+                        needed={"CuPy": goal},
+                    )
 
 
 def pinned(bench, workload):

@@ -26,7 +26,6 @@ from pxl.functions.tokens import line_marker
 from pxl.functions.variants import Variant
 from pxl.functions.wrapper import Argument, Wrapper
 
-
 _LOOP_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?!OPENCL).*")
 
 

@@ -29,7 +29,7 @@ def explain_code(definition: Definition, code: int) -> str | None:
 
 
 class Rewriter:
-    """`strides` has C for the steps of rows with gaps; `watched` are outputs whose writes are noted."""
+    """`strides` has C for the steps of rows with gaps. Writes to `watched` outputs are noted."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class Rewriter:
             code = f"__typeof__(({count}) + 0) pxl_n = ({count}), pxl_at = 0; "
             if team == 1:
                 code += f"for (; pxl_at < pxl_n; pxl_at++) {{ {step} }}"
-            else:  # full rounds need no test of the index, which lets them load and store whole vectors
+            else:  # full rounds need no test of the index, so they load and store whole vectors
                 code += "PXL_UNROLL " * self._is_short(form)
                 code += f"for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) {{ {step} }}"
                 code += f" if (pxl_at + pxl_member < pxl_n) {{ {step} }}"
@@ -167,4 +167,5 @@ class Rewriter:
         extent = array.extents[axis].c_text() if array.extents else "1"
         fail = self._fail(str(OUT_OF_RANGE - self._arrays.index(array)))
         name = f"pxl_index{len(index)}"  # differs from that of any subscript within this one
-        return f"({{ const long {name} = ({index}); if ({name} < 0 || {name} >= {extent}) {fail}; {name}; }})"
+        check = f"if ({name} < 0 || {name} >= {extent}) {fail};"
+        return f"({{ const long {name} = ({index}); {check} {name}; }})"

@@ -126,7 +126,9 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     exact = flexible and target.subgroups == "intel"
     ragged = any(layout.form is Form.RAGGED for _, layout in variant.layouts)
     scalar = team == 1 and (ragged or body.adds_to_rows or "PXL_OWN_VECTORS" in body.names)
-    return Geometry(team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds)
+    return Geometry(
+        team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds
+    )
 
 
 def row_size(array: Parameter, sizes: dict[str, int]) -> int:
@@ -148,7 +150,7 @@ def _team_size(body: Body, width: int, target: Target) -> int:
     if width < 8:
         return 1
     if width <= 256 and target.subgroups:
-        return min(_floor_pow2(width // 2), target.simd)
+        return min(_floor_pow2(width // 4), target.simd)
     return min(max(_floor_pow2(max(width // 8, 1)), target.simd), 1024)
 
 

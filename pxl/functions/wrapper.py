@@ -46,7 +46,7 @@ class Wrapper:
         self._sizes = dict(variant.extents)
         self._index = "long" if variant.wide else "int"
         self._task_axes = max((len(x.task_strides) for x in self._layouts.values()), default=0)
-        # A batch with buffers of its own runs in pieces, one launch each, so that they stay in cache.
+        # A batch with buffers of its own runs in pieces, so that they stay in cache.
         in_pieces = variant.chained or geometry.scratch_place == "global" or definition.code.checked
         self._skip = " + pxl_skip" * in_pieces
         self.name = f"pxl_{definition.name}_kernel"
@@ -92,7 +92,8 @@ class Wrapper:
                 else ["if (pxl_slot < pxl_count) {", *_indent([*each, *again]), "}"]
             )
             lines = [
-                f"const long pxl_rounds = (pxl_count - 1) / (long)(get_num_groups(0) * {teams}) + 1;",
+                f"const long pxl_teams = get_num_groups(0) * {teams};",
+                "const long pxl_rounds = (pxl_count - 1) / pxl_teams + 1;",
                 f"const long pxl_from = get_group_id(0) * pxl_rounds * {teams};",
                 f"const long pxl_to = PXL_MIN(pxl_from + pxl_rounds * {teams}, pxl_count);",
                 f"for (long pxl_base = pxl_from; pxl_base < pxl_to; pxl_base += {teams}) {{",
@@ -101,7 +102,9 @@ class Wrapper:
             ]
         elif self.in_lines:
             width, start = f"pxl_axis{self._task_axes - 1}", f"pxl_start{self._skip}"
-            ends = f"pxl_column < -pxl_shift || pxl_column >= PXL_MIN({width}, pxl_count - pxl_shift)"
+            ends = (
+                f"pxl_column < -pxl_shift || pxl_column >= PXL_MIN({width}, pxl_count - pxl_shift)"
+            )
             lines = [
                 f"const long pxl_line = ({start}) / {width} + get_global_id(1);",
                 f"const long pxl_shift = pxl_line * {width} - ({start});",
@@ -225,7 +228,11 @@ class Wrapper:
     def _pass_array(self, array: Parameter, pointed: str, address: str, flat: bool = False) -> None:
         # Not `restrict` for what a team shares, or the compiler may move accesses across barriers.
         alone = "restrict " * (self._geometry.team == 1 or array.name not in self._body.shared)
-        axes = "" if flat else "".join(f"[PXL_MAX({extent.c_text()}, 1)]" for extent in array.extents[1:])
+        axes = (
+            ""
+            if flat
+            else "".join(f"[PXL_MAX({extent.c_text()}, 1)]" for extent in array.extents[1:])
+        )
         self._passed[f"{pointed} (*{alone}{array.name}){axes}"] = (
             f"({pointed} (*){axes})({address})"
         )
@@ -264,7 +271,8 @@ class Wrapper:
             self._pass_array(
                 array, f"local {kind}", f"{partial} + {item} % {total.local_copies} * {size}"
             )
-            add = f"if ({partial}[pxl_i] != 0) pxl_atomic_add({name} + pxl_i % {size}, {partial}[pxl_i]);"
+            part = f"{partial}[pxl_i]"
+            add = f"if ({part} != 0) pxl_atomic_add({name} + pxl_i % {size}, {part});"
             self._closing += [wait, f"{every} {add}"]
         else:
             self._pass_array(array, f"global {kind}", copy)
@@ -301,7 +309,8 @@ class Wrapper:
         self._after += [
             "PXL_SYNC();",
             f"for (long pxl_i = 0; pxl_i < {size}; pxl_i++)",
-            f"    if ({alive}!pxl_status && !{name}[pxl_slot * {size} + pxl_i]) pxl_status = PXL_FAILED({UNWRITTEN - position});",
+            f"    if ({alive}!pxl_status && !{name}[pxl_slot * {size} + pxl_i])",
+            f"        pxl_status = PXL_FAILED({UNWRITTEN - position});",
         ]
 
     def _context(self) -> None:
@@ -315,7 +324,9 @@ class Wrapper:
         if "pxl_task" in self._body.names:
             # Where the tasks have an extent, the body indexes arrays by them, so they start at 0.
             first = "pxl_first" if definition.task_shape is None else "pxl_start"
-            self._passed["const long pxl_task"] = f"{first}{' * pxl_fan' * variant.lifted} + pxl_row"
+            self._passed["const long pxl_task"] = (
+                f"{first}{' * pxl_fan' * variant.lifted} + pxl_row"
+            )
         reported = f"pxl_first + pxl_row{' / pxl_fan' * variant.lifted}"
         if definition.has(Role.MESSAGE):
             self._passed["const long pxl_reported"] = reported

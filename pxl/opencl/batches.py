@@ -44,19 +44,6 @@ class Batch:
     `placed` are the arrays that were sent to this device before the first batch.
     """
 
-    __slots__ = (
-        "_heads",
-        "_job",
-        "_lane",
-        "_partials",
-        "_route",
-        "_values",
-        "_written",
-        "capacities",
-        "launched",
-        "tasks",
-    )
-
     def __init__(
         self, lane: Lane, route: Route, job: Job, tasks: range, capacities: dict[str, int]
     ) -> None:
@@ -68,6 +55,7 @@ class Batch:
             capacities,
         )
         self._written: list[tuple[int, HostArray, int, int]] = []
+        self._heads: dict[str, NDArray[Any]] = {}
         self.launched = False
 
     def send(self, placed: Mapping[str, Resident]) -> None:
@@ -192,16 +180,13 @@ class Batch:
                 n: lane.fetch(n, t.element.dtype, t.copies * t.size)
                 for n, t in route.totals.items()
             }
-            self._heads = self._heads if route.mailboxes else {}
             if can_fail:
                 self._heads[FAILURES] = lane.fetch((FAILURES, "head"), _HEAD, 2)
 
     def _retry_until_messages_fit(self) -> None:
         lane, route = self._lane, self._route
         while True:
-            self._heads: dict[str, NDArray[Any]] = {
-                n: lane.fetch((n, "head"), _HEAD, 2) for n in route.mailboxes
-            }
+            self._heads = {n: lane.fetch((n, "head"), _HEAD, 2) for n in route.mailboxes}
             lane.wait()
             full = {name: int(head[0]) for name, head in self._heads.items() if head[1]}
             if not full:
@@ -248,7 +233,7 @@ class Batch:
         step.program.spare.append(kernel)
 
 
-def set_argument(kernel: cl.Kernel, index: int, value: Any) -> None:
+def set_argument(kernel: Any, index: int, value: Any) -> None:
     # The public `set_arg` takes 10 µs to recognise a scalar.
     if type(value) is bytes:
         kernel._set_arg_buf(index, value)
@@ -256,5 +241,3 @@ def set_argument(kernel: cl.Kernel, index: int, value: Any) -> None:
         kernel._set_arg_buf(index, _pack(value))
     else:
         kernel.set_arg(index, cl.LocalMemory(value.nbytes) if type(value) is Local else value)
-
-

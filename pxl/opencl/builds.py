@@ -24,7 +24,7 @@ def build(
     source: str,
     options: Sequence[str],
     binaries: dict[str, bytes | Callable[[], bytes]],
-) -> tuple[cl._Program, bool]:
+) -> tuple[cl._cl._Program, bool]:
     """The built program, and whether a binary spared the compiler.
 
     `binaries` are a module's own, and gain this one. pyopencl's `Program.build` is passed over
@@ -39,12 +39,12 @@ def build(
         binary = _read(key) if on_disk else None
     if binary:
         with contextlib.suppress(cl.Error):  # the source is still there
-            program = cl._Program(device.context, device.slices, [binary])
+            program = cl._cl._Program(device.context, device.slices, [binary])
             program._build(options=flags, devices=None)
             binaries.setdefault(key, binary)
             return program, True
     with reporting("building a program"):
-        program = cl._Program(device.context, source.encode(errors="replace"))
+        program = cl._cl._Program(device.context, source.encode(errors="replace"))
         try:
             program._build(options=flags, devices=None)
         except cl.Error as error:
@@ -55,7 +55,9 @@ def build(
             if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
                 raise
             log = str(program.get_build_info(device.slices[0], cl.program_build_info.LOG))
-            raise BuildError(f"{_tidy(_follow_line_markers(log, source))}\n(building for {device})") from None
+            raise BuildError(
+                f"{_tidy(_follow_line_markers(log, source))}\n(building for {device})"
+            ) from None
 
     def fetch() -> bytes:
         with reporting("fetching a program's binary"):

@@ -14,7 +14,7 @@ from pxl.opencl.drivers import Device, all_devices, install_advice
 
 @attrs.frozen
 class DeviceInfo:
-    """A device that some driver lists. `problem` says why it cannot be used, and `fix` what to do."""
+    """A device that a driver lists. If it is unusable, `problem` says why and `fix` what to do."""
 
     name: str
     driver: str

@@ -20,7 +20,7 @@ from pxl.planning.arrays import HostArray
 
 _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
 CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 16 << 20}
-"""The most data, in and out together, that a batch moves unless the user or the kernel wants more."""
+"""The most data, in and out together, that a batch stages unless it has reason to be larger."""
 MAX_DEPTH = 8
 _FIRST_SLAB_BYTES = 256 << 10
 
@@ -55,10 +55,11 @@ class Cluster:
             if hasattr(os, "sched_getaffinity")
             else os.cpu_count() or 1
         )
-        self.depth = min(max(cores * 3 // 4, 3), MAX_DEPTH)
+        # Under a tight limit, a few lanes with large chunks are faster than many with small ones.
+        self.depth = min(max(cores * 3 // 4, 3), max(self.budget >> 25, 3), MAX_DEPTH)
         """The most batches that one run has in flight."""
         self.max_lanes = self.depth + 2
-        self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (3 * self.max_lanes)), 4096)
+        self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (2 * self.max_lanes)), 4096)
         pins = device.pins_in_place and not self.in_place and not memory_limit
         self.pins = Pins(device, device.memory // 12 // len(device.slices) * pins)
         self._numbers = itertools.count()
@@ -85,7 +86,9 @@ class Cluster:
         with reporting("opening a command queue"):
             where = (self.device, self.index, self.raw, next(self._numbers))
             slab = min(slab_bytes, self.chunk), self.chunk
-            lane = InPlaceLane(*where) if self.in_place else StagedLane(*where, self.is_pinned, *slab)
+            lane = (
+                InPlaceLane(*where) if self.in_place else StagedLane(*where, self.is_pinned, *slab)
+            )
         with self._lock:
             self._lanes.add(lane)
         return lane

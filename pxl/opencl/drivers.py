@@ -11,7 +11,7 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import pyopencl as cl
 
@@ -129,7 +129,7 @@ class Device:
     def partitioned(self, count: int) -> Device:
         """This device in `count` slices. They are made once: PoCL can crash when they are freed."""
         units, by_counts = self.raw.max_compute_units, cl.device_partition_property.BY_COUNTS
-        if by_counts not in self.raw.partition_properties:
+        if by_counts not in self.raw.partition_properties:  # type: ignore[operator]
             raise ValueError(
                 f"partition={count}: the driver {self.driver} cannot partition {self.name}"
             )
@@ -137,9 +137,9 @@ class Device:
             raise ValueError(f"partition={count}, but {self.name} has only {units} cores")
         with _lock, reporting(f"partitioning {self.name}"):
             if count not in self._partitions:
-                sizes = [(units + k) // count for k in range(count)]
+                sizes: list[Any] = [(units + k) // count for k in range(count)] + [0]
                 self._partitions[count] = Device(
-                    self.raw, self.raw.create_sub_devices([by_counts, *sizes, 0])
+                    self.raw, self.raw.create_sub_devices([by_counts, *sizes])
                 )
             return self._partitions[count]
 
@@ -210,7 +210,7 @@ def _offering_intel_wheel() -> Iterator[None]:
 
 
 def _survive_a_broken_pyopencl_cache() -> None:
-    """Making any kernel goes through a database in the user's cache folder, and fails if that does."""
+    """Making any kernel opens a database in the user's cache folder, which may be unusable."""
     try:
         from pyopencl import invoker
 

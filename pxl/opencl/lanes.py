@@ -19,7 +19,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from pxl.opencl.drivers import Device
-from pxl.opencl.memory import aligned_bytes, pinned_bytes, writable
+from pxl.opencl.memory import aligned_bytes, map_bytes, pinned_bytes, writable
 from pxl.planning.arrays import HostArray
 from pxl.profiling.events import Kind, Row
 
@@ -73,7 +73,7 @@ class Lane(abc.ABC):
         self.held = 0
         self._slots: dict[Hashable, tuple[Any, int]] = {}
         # Dropping an unfinished transfer's event would wait for it with the GIL held.
-        self._events: list[tuple[cl.Event, int | None, int]] = []
+        self._events: list[tuple[Any, int | None, int]] = []
         self._afterwards: list[tuple[HostArray, int, NDArray[Any]]] = []
         self._borrowed: list[Any] = []
         self._reads_caller = False
@@ -98,7 +98,7 @@ class Lane(abc.ABC):
 
     @abc.abstractmethod
     def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        """An array that holds the start of a `scratch` after the next `wait`, and until its reuse."""
+        """An array that holds the start of a `scratch`, from the next `wait` until its reuse."""
 
     @abc.abstractmethod
     def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
@@ -240,9 +240,7 @@ class InPlaceLane(Lane):
         high: int,
     ) -> None:
         size = dtype.itemsize
-        memory, _ = cl.enqueue_map_buffer(
-            self.queue, buffer, flags, offset * size, ((high - low) * size,), _BYTE
-        )
+        memory = map_bytes(self.queue, buffer, flags, offset * size, (high - low) * size)
         try:
             self._staging(copy, low, memory.view(dtype))
         finally:
@@ -263,7 +261,14 @@ class StagedLane(Lane):
     """Its slab of pinned memory starts at `least` bytes, and grows on demand up to `most`."""
 
     def __init__(
-        self, device: Device, cluster: int, raw: cl.Device, number: int, is_pinned: Callable[[HostArray], bool], least: int, most: int
+        self,
+        device: Device,
+        cluster: int,
+        raw: cl.Device,
+        number: int,
+        is_pinned: Callable[[HostArray], bool],
+        least: int,
+        most: int,
     ) -> None:
         super().__init__(device, cluster, raw, number)
         self._is_pinned, self._most = is_pinned, most
@@ -283,7 +288,7 @@ class StagedLane(Lane):
     def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
         buffer = self._slot(slot, nbytes, self._new_buffer)
         if zeroed and nbytes:
-            self._note(cl.enqueue_fill_buffer(self.queue, buffer, _BYTE.type(0), 0, nbytes))
+            self._note(cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, _BYTE), 0, nbytes))
         return buffer
 
     def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
@@ -301,7 +306,9 @@ class StagedLane(Lane):
             items, staged = self._piece(host, low, high, False)
             if staged:
                 self._staging(host.read, low, items)
-            event = cl.enqueue_copy(self.queue, buffer, items, dst_offset=position, is_blocking=False)
+            event = cl.enqueue_copy(
+                self.queue, buffer, items, dst_offset=position, is_blocking=False
+            )
             self._reads_caller |= not staged
             self._note(event, _UPLOAD, items.nbytes)
             low, position = low + len(items), position + items.nbytes
@@ -336,9 +343,13 @@ class StagedLane(Lane):
         if downloading and not self._downloading:
             self._used = 0  # the queue is in order, so the uploads will have finished with it
         wanted = min((high - low) * size, max(self._most, size))
-        if (needed := self._used + wanted) > len(self._slab) or (self._downloading and not downloading):
+        if (needed := self._used + wanted) > len(self._slab) or (
+            self._downloading and not downloading
+        ):
             self.wait()
-            if len(self._slab) < (grown := max(min(1 << needed.bit_length(), self._most), wanted)) and needed > len(self._slab):
+            if len(self._slab) < (
+                grown := max(min(1 << needed.bit_length(), self._most), wanted)
+            ) and needed > len(self._slab):
                 self._slab = pinned_bytes(self.device, grown)
         self._downloading = downloading
         start, nbytes = self._used, wanted // size * size

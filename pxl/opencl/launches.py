@@ -50,7 +50,7 @@ def _lines(width: int, column: int, count: int, exact: bool) -> list[Launch]:
 
 
 def _whole_groups(start: int, stop: int, group: int) -> list[tuple[int, int, int]]:
-    """Full groups, and then one for the rest: where each starts, its length and its group's size."""
+    """Full groups, then one for the rest: where each part starts, its length and its group."""
     rest = (stop - start) % group
     parts = [(start, stop - start - rest, group), (stop - rest, rest, rest)]
     return [part for part in parts if part[1]]

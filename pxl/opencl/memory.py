@@ -37,10 +37,7 @@ class _Pinned(_Memory):
             device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes
         )
         # The buffer's own contents never matter. Mapped for reading, freeing it uploads nothing.
-        mapped, _ = cl.enqueue_map_buffer(
-            self._queue, buffer, cl.map_flags.READ, 0, (nbytes,), np.uint8
-        )
-        super().__init__(mapped)
+        super().__init__(map_bytes(self._queue, buffer, cl.map_flags.READ, 0, nbytes))
 
     def __del__(self) -> None:
         if hasattr(self, "block") and not is_forked():
@@ -55,6 +52,11 @@ class _Borrowed(_Memory):
 
     def __del__(self) -> None:
         self._give_back(self.block)
+
+
+def map_bytes(queue: cl.CommandQueue, buffer: cl.Buffer, flags: Any, start: int, count: int) -> Any:
+    """An array of these bytes of `buffer`. Its `base` is the mapping."""
+    return cl.enqueue_map_buffer(queue, buffer, flags, start, (count,), np.dtype(np.uint8))[0]
 
 
 def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
@@ -106,7 +108,8 @@ def device_empty(
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes > device.max_buffer:
         raise ValueError(
-            f"{name} needs {nbytes:,} bytes, but the largest buffer on {device.name} is {device.max_buffer:,}"
+            f"{name} needs {nbytes:,} bytes, but the largest buffer on {device.name} is "
+            f"{device.max_buffer:,}"
         )
     with reporting("allocating device memory"):
         return Resident(
@@ -169,7 +172,7 @@ class OutputPool:
 
     def _take(self, nbytes: int) -> NDArray[Any]:
         for key, (block, _) in self._free.copy().items():
-            if nbytes <= block.nbytes <= nbytes * 1.25 and self._free.pop(key, None):
+            if nbytes <= block.nbytes <= nbytes * 1.25 and self._free.pop(key, None) is not None:
                 return block
         self._free.clear()  # so that the pool never adds to the peak
         return aligned_bytes(nbytes)

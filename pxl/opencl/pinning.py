@@ -23,7 +23,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from pxl.opencl.drivers import Device
-from pxl.opencl.memory import owner_of, writable
+from pxl.opencl.memory import map_bytes, owner_of, writable
 
 MIN_BYTES = 8 << 20
 KEEP_SECONDS = 10.0
@@ -71,20 +71,24 @@ class Pins:
         return due
 
     def pin(self, array: NDArray[Any]) -> None:
-        """This blocks. If there is no room, or the driver refuses, the array is staged as before."""
+        """This blocks. With no room, or if the driver refuses, the array is staged as before."""
         owner, device = owner_of(array), self._device
         with self._lock, contextlib.suppress(cl.Error):
             self.trim()
             if (entry := self._entries.get(id(owner))) is None or entry.tried:
                 return
             entry.tried = True
-            if sum(self._entries[key].nbytes for key in self._mappings) + entry.nbytes > self._max_bytes:
+            if (
+                sum(self._entries[key].nbytes for key in self._mappings) + entry.nbytes
+                > self._max_bytes
+            ):
                 return
             queue = cl.CommandQueue(device.context, device.slices[0])
-            buffer = cl.Buffer(device.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(owner.ravel("K")))
+            buffer = cl.Buffer(
+                device.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(owner.ravel("K"))
+            )
             # Mapping any of it pins all of it, and this kind of mapping copies nothing over it.
-            flags = cl.map_flags.WRITE_INVALIDATE_REGION
-            mapped, _ = cl.enqueue_map_buffer(queue, buffer, flags, 0, (1,), np.uint8)
+            mapped = map_bytes(queue, buffer, cl.map_flags.WRITE_INVALIDATE_REGION, 0, 1)
             entry.buffer, self._mappings[id(owner)] = buffer, (queue, mapped.base)
 
     def trim(self, seconds: float = KEEP_SECONDS) -> bool:
@@ -95,8 +99,13 @@ class Pins:
         with self._lock:
             for key in list(self._mappings):
                 entry = self._entries[key]
-                array = entry.array()  # which outlives the buffer, whatever order that frees things in
-                if time.monotonic() - entry.used >= seconds or sys.getrefcount(array) <= _OUR_REFERENCES:
+                array = (
+                    entry.array()
+                )  # which outlives the buffer, whatever order that frees things in
+                if (
+                    time.monotonic() - entry.used >= seconds
+                    or sys.getrefcount(array) <= _OUR_REFERENCES
+                ):
                     self._unpin(key)
             return bool(self._mappings)
 

@@ -22,7 +22,7 @@ class Program:
     """A built kernel."""
 
     kernel: Kernel
-    built: cl._Program
+    built: cl._cl._Program
     spare: list[cl.Kernel]
     """Kernel objects hold their arguments, so each launch takes one for itself and puts it back."""
     required_group: tuple[int, ...]

@@ -56,7 +56,9 @@ class Replay:
         self._launches: list[tuple[cl.Kernel, Launch]] = []
         self._changing: list[tuple[cl.Kernel, int, int, Callable[[Any], Any]]] = []
         outputs = [parameter.name for parameter in job.plan.recipe.signature.outputs]
-        self.allocated = [o for o in job.plan.operands if o.name in outputs and o.name not in places]
+        self.allocated = [
+            o for o in job.plan.operands if o.name in outputs and o.name not in places
+        ]
         places = {**places, **{o.name: given + k for k, o in enumerate(self.allocated)}}
         self.outputs = [places[name] for name in outputs]
         with reporting("preparing for a repeated call"):
@@ -66,10 +68,14 @@ class Replay:
     def _set_up(self, job: Job, route: Route, places: Mapping[str, int]) -> None:
         plan = job.plan
         values: dict[str, Any] = {**route.fixed, **job.scalars, "pxl_first": job.first_task}
-        values |= {name: self._buffer(size * plan.count) for name, size in route.temporaries.items()}
+        values |= {
+            name: self._buffer(size * plan.count) for name, size in route.temporaries.items()
+        }
         values |= {"pxl_start": 0, "pxl_skip": 0}
         converters: dict[str, Callable[[Any], Any]] = {
-            name: Scalar(plan.recipe.parameters[name]).pack for name in job.scalars if name in places
+            name: Scalar(plan.recipe.parameters[name]).pack
+            for name in job.scalars
+            if name in places
         }
         for operand in plan.operands:
             name, array = operand.name, job.arrays[operand.name]
@@ -84,7 +90,10 @@ class Replay:
                 values[name] = self._own_copy(operand, array, places.get(name))
         self._kept = values  # a kernel object does not keep its buffers alive
         for step in route.steps:
-            kernel, count = cl.Kernel(step.program.built, step.program.kernel.name), plan.count * step.fan
+            kernel, count = (
+                cl.Kernel(step.program.built, step.program.kernel.name),
+                plan.count * step.fan,
+            )
             values["pxl_count"] = count
             for index, key in enumerate(step.keys):
                 if key in converters:

@@ -32,7 +32,7 @@ class Step:
     fan: int
     marks_failed: bool
     workspace: tuple[tuple[str, int, bool], ...]
-    """Its own buffers: the key, bytes for each of the function's tasks, and if they start as zeros."""
+    """Its own buffers: the key, the bytes for each task, and whether they start as zeros."""
 
 
 class Route:

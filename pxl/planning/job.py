@@ -58,7 +58,7 @@ class Job:
 class Binder:
     """Checks calls of one function and makes Jobs of them. Safe to share among threads.
 
-    `adopt` recognises arrays that are on a device, and `allocate` makes outputs, given an alignment.
+    `adopt` recognises arrays that are on a device, and `allocate` makes aligned outputs.
     """
 
     def __init__(
@@ -155,10 +155,14 @@ class Binder:
             one, two = self._recipe.parameters[written], self._recipe.parameters[other]
             rows = [math.prod(plan.shapes.rows[p.name]) * p.element.lanes for p in (one, two)]
             row_for_row = two.role is Role.IN and one.role in SPLIT and rows[0] == rows[1]
+            if Ragged in (type(first), type(second)):
+                row_for_row &= type(first) is type(second) and np.array_equal(
+                    first.offsets, second.offsets
+                )
             if not (same and (row_for_row or (plan.launch and two.role is Role.WHOLE))):
                 raise ValueError(
-                    f"'{written}' is written, and overlaps '{other}' in memory. Only an input with the "
-                    "very same rows can also be an output: pass a copy"
+                    f"'{written}' is written, and overlaps '{other}' in memory. Only an input "
+                    "with the very same rows can also be an output: pass a copy"
                 )
             overwritten |= {other}
         return overwritten

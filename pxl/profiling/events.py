@@ -1,4 +1,4 @@
-"""Events: each a stretch of time that something took. Statistics and profiles are both made of them."""
+"""Events: the stretches of time that things took. Statistics and profiles are made of them."""
 
 from __future__ import annotations
 

@@ -52,7 +52,7 @@ def _write_table(path: Path, events: Sequence[Event]) -> None:
 
 
 def _trace(events: Sequence[Event], cluster_names: Sequence[str], dropped: int) -> dict[str, Any]:
-    """Chrome's trace format: a process for each cluster, and in it a track for each lane and kind."""
+    """Chrome's trace format: a process for each cluster, with a track for each lane and kind."""
     processes = ["host", *(f"cluster {bit}: {name}" for bit, name in enumerate(cluster_names))]
     entries: list[dict[str, Any]] = [
         {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}

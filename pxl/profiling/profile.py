@@ -113,7 +113,7 @@ class Profile:
         return sorted(found, key=lambda event: event.start)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes a table (`.csv`), a trace for Perfetto (`.json`) or a timeline (`.png`, `.svg`)."""
+        """Writes a table (`.csv`), a Perfetto trace (`.json`) or a timeline (`.png`, `.svg`)."""
         export(Path(path), self.query(), self.cluster_names, self.dropped)
 
     def __repr__(self) -> str:

@@ -77,7 +77,8 @@ class Stats:
             f"{self.cancelled:,} cancelled) in {self.seconds:.3f} s",
             f"{self.tasks:,} tasks in {self.batches:,} batches; "
             f"{self.bytes_uploaded / 1e6:,.1f} MB up, {self.bytes_downloaded / 1e6:,.1f} MB down",
-            f"{self.builds:,} builds, {self.cache_hits:,} cache hits; limited by: {self.limit or 'nothing yet'}",
+            f"{self.builds:,} builds, {self.cache_hits:,} cache hits; "
+            f"limited by: {self.limit or 'nothing yet'}",
             f"{'phase':<9}{'count':>10}{'mean ms':>11}{'min ms':>11}{'max ms':>11}",
         ]
         for name, phase in self.phases.items():
@@ -85,7 +86,8 @@ class Stats:
             lines.append(f"{name:<9}{phase.count:10,}{times}")
         for bit, cluster in enumerate(self.clusters):
             lines.append(
-                f"cluster {bit}: {cluster.share:4.0%} of tasks, {cluster.utilisation:4.0%} busy  {cluster.name}"
+                f"cluster {bit}: {cluster.share:4.0%} of tasks, "
+                f"{cluster.utilisation:4.0%} busy  {cluster.name}"
             )
         return "\n".join(lines)
 
@@ -147,7 +149,7 @@ class Tally:
             )
             for bit, name in enumerate(self._names)
         )
-        # Waiting in a stream is an effect, not a cause. Lanes stage side by side, so they share that load.
+        # Waiting in a stream is an effect, not a cause. Lanes share the load of staging.
         loads = {kind: busiest(kind) for kind in PHASES if kind is not Kind.QUEUED}
         loads[Kind.STAGE] = self._phases[Kind.STAGE].total / (len(self._staging_lanes) or 1)
         limit = max(loads, key=loads.__getitem__)

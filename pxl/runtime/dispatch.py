@@ -1,7 +1,7 @@
 """Hands batches to the lanes' threads.
 
 The scheduler offers work; a free lane takes the next batch of it, under one lock. Going back to
-the event loop for each batch would cost two thread hops, and stall the device when the loop is busy.
+the event loop for each batch would cost two thread hops, and a busy loop would stall the device.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class _Crew:
 
 class Dispatcher:
     def __init__(self, face: Face, clusters: Sequence[Cluster]) -> None:
-        # Re-entrant, since a signal handler or a finalizer may cancel a run in a thread that holds it.
+        # Re-entrant, since a signal handler may cancel a run in a thread that holds it.
         self.lock = threading.RLock()
         self._face = face
         self._crews = {cluster: _Crew(cluster) for cluster in clusters}

@@ -127,7 +127,8 @@ class Map(FullMapBase):
 
         The other arguments are the same for every block. Tasks are numbered on across blocks. At
         most `read_ahead=` blocks (4) are read and not yet taken, and pxl has finished with each
-        before it asks for the next. Leaving the `async with` cancels the rest and closes the source.
+        before it asks for the next. Leaving the `async with` cancels the rest, and closes the
+        source.
         """
         return Results(Pipeline(self, blocks, args, kwargs))
 
@@ -136,7 +137,7 @@ class Map(FullMapBase):
         await self._compile(args, kwargs)
 
     async def tune(self, /, *args: Any, budget: float = 5.0, **kwargs: Any) -> list[TuneResult]:
-        """Searches for about `budget` seconds for the fastest way to make this call, on each device.
+        """Searches for about `budget` seconds for the fastest way to make this call.
 
         It writes only to copies, calls no callbacks, and rejects settings that change the answer.
         The winner holds for this function, extents and device, in later processes too. If this is

@@ -58,7 +58,7 @@ class MapBase:
     _run_type: ClassVar[type[RunBase]]
 
     batch_size = _Setting[int | None]()
-    """Tasks in a batch, memory permitting. None fills the device, and aims at a few milliseconds."""
+    """Tasks in a batch, memory permitting. None fills the device for a few milliseconds."""
     clusters = _Setting[int | None]()
     """A bitmap over `Runtime.clusters`. None is all of them."""
     locality = _Setting[Locality]()
@@ -101,7 +101,8 @@ class MapBase:
         known = self._scheduler.clusters
         if settings.clusters and settings.clusters >> len(known):
             raise ValueError(
-                f"clusters={settings.clusters:#b} selects a cluster that does not exist: there are {len(known)}"
+                f"clusters={settings.clusters:#b} selects a cluster that does not exist: "
+                f"there are {len(known)}"
             )
         if settings.stream and settings.stream._owner is not self._scheduler:
             raise ValueError("this stream belongs to another runtime")
@@ -160,7 +161,7 @@ class MapBase:
         return self._scheduler.recorder.stats(self._account, programs.builds, programs.hits)
 
     def set_input(self, /, *args: Any, **kwargs: Any) -> None:
-        """Sets arguments, by position or name, for calls that leave them out. Each run reads them anew."""
+        """Sets arguments, by position or name, for calls that omit them. Each run reads them."""
         if "out" in kwargs and "out" not in self._signature.input_names:
             raise TypeError("outputs go to set_output")
         self._preset = self._preset | name_arguments(self._signature, args, kwargs)
@@ -187,7 +188,8 @@ class MapBase:
         check_not_forked()
         if self.function.recipe.channels and not settings.on_message:
             raise ValueError(
-                f"'{self.function.recipe.channels[0].name}' is a message channel, so the Map needs an on_message"
+                f"'{self.function.recipe.channels[0].name}' is a message channel, "
+                "so the Map needs an on_message"
             )
         if not kwargs:
             return self._binder.bind(
@@ -213,7 +215,9 @@ class MapBase:
             for cluster in execution.clusters:
                 check_fit(job, cluster)
         for cluster in execution.clusters if job.plan.launch else ():
-            check_launch(job.plan, job.scalars, cluster.device.max_group, cluster.device.local_bytes)
+            check_launch(
+                job.plan, job.scalars, cluster.device.max_group, cluster.device.local_bytes
+            )
         self._latest = (execution.id, execution.ledger)
         return execution
 
@@ -266,7 +270,7 @@ class MapBase:
         return tuple(values[place] for place in places) or None
 
     def _try_shortcut(self, execution: Execution) -> Lifecycle | None:
-        """Runs a small call here and now, and raises its error. Any other is returned, to be started."""
+        """Runs a small call here and now. Any other is returned, to be started."""
         scheduler, settings, underway = self._scheduler, execution.settings, None
         if settings.unwatched and (
             route := scheduler.known_route(
@@ -366,12 +370,13 @@ def _adopter(scheduler: Scheduler) -> Callable[[Parameter, Any], Resident | None
 def _near_residents(job: Job, chosen: Sequence[Cluster]) -> Sequence[Cluster]:
     """A run goes to the device that has its DeviceArrays. Only `whole` ones can be copied."""
     for name, array in job.arrays.items():
-        if isinstance(array, Resident) and (
-            job.plan.recipe.parameters[name].role is not Role.WHOLE or job.plan.launch
-        ):
-            if not (chosen := [cluster for cluster in chosen if cluster.device is array.device]):
+        can_travel = job.plan.recipe.parameters[name].role is Role.WHOLE and not job.plan.launch
+        if isinstance(array, Resident) and not can_travel:
+            chosen = [cluster for cluster in chosen if cluster.device is array.device]
+            if not chosen:
                 raise ValueError(
-                    f"'{name}' is on {array.device}, but the Map's clusters or other arguments are elsewhere"
+                    f"'{name}' is on {array.device}, but the Map's clusters or other arguments "
+                    "are elsewhere"
                 )
     return chosen
 

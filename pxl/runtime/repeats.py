@@ -71,8 +71,15 @@ class Repeat:
 class Repeats:
     """A Repeat is taken out while it is in use, so each has one caller at a time."""
 
-    def __init__(self, recorder: Recorder, pool: OutputPool, programs: ProgramCache, patience: float) -> None:
-        self._recorder, self._pool, self._programs, self._patience = recorder, pool, programs, patience
+    def __init__(
+        self, recorder: Recorder, pool: OutputPool, programs: ProgramCache, patience: float
+    ) -> None:
+        self._recorder, self._pool, self._programs, self._patience = (
+            recorder,
+            pool,
+            programs,
+            patience,
+        )
         self._ready: dict[object, Repeat] = {}
         self._seen: dict[object, int] = {}
         self.in_use: set[Repeat] = set()
@@ -100,7 +107,9 @@ class Repeats:
 
         async def make() -> None:
             try:
-                replay = await trio.to_thread.run_sync(Replay, job, route, places, positional + len(names))
+                replay = await trio.to_thread.run_sync(
+                    Replay, job, route, places, positional + len(names)
+                )
             except DeviceError:
                 return  # such calls only stay slower
             for oldest in list(ready)[: max(len(ready) + 1 - MAX_REPLAYS, 0)]:

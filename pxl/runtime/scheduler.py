@@ -147,7 +147,7 @@ class Scheduler:
     async def route(
         self, execution: Execution, cluster: Cluster, tuning: Tuning | None = None
     ) -> Route:
-        """The run's programs on `cluster`. A build that nobody waits for any more still finishes."""
+        """The run's programs on `cluster`. A build that nobody awaits any more still ends."""
         plan, team_size = execution.job.plan, execution.settings.team_size
         if tuning is None and (known := self.known_route(plan, cluster, team_size)):
             self.programs.hits += len(known.steps)
@@ -217,7 +217,11 @@ class Scheduler:
     async def _pin_returning_arrays(self, execution: Execution) -> None:
         for cluster in execution.clusters:
             for array in () if cluster.in_place else execution.job.arrays.values():
-                if isinstance(array, HostArray) and array.flat is not None and cluster.pins.note_use(array.flat):
+                if (
+                    isinstance(array, HostArray)
+                    and array.flat is not None
+                    and cluster.pins.note_use(array.flat)
+                ):
                     await trio.to_thread.run_sync(cluster.pins.pin, array.flat)
                     self._trim_soon()
 
@@ -327,7 +331,7 @@ class Scheduler:
         """Has memory that is kept in case of reuse freed, once it has lain idle."""
 
         def trim_once() -> bool:
-            return any([self.pool.trim(), *(cluster.pins.trim() for cluster in self.clusters)])  # noqa: C419
+            return any([self.pool.trim(), *(cluster.pins.trim() for cluster in self.clusters)])
 
         async def trim(scope: trio.CancelScope) -> None:
             with scope:
@@ -377,7 +381,9 @@ class Scheduler:
 
     async def _drain(self) -> None:
         # What other threads hold can only be polled for.
-        while (elsewhere := self._posted or self.shortcut.busy or self.repeats.in_use) or self._tasks:
+        while (
+            elsewhere := self._posted or self.shortcut.busy or self.repeats.in_use
+        ) or self._tasks:
             self._idle = trio.Event()
             with trio.move_on_after(0.001 if elsewhere else float("inf")):
                 await self._idle.wait()

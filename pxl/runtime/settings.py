@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, TypedDict
 
 import attrs
+import numpy as np
 
 from pxl.planning.ledger import Messages, Progress
 from pxl.runtime.stream import Stream
@@ -40,14 +41,16 @@ class MapOptions(TypedDict, total=False):
     message_capacity: int | None
 
 
-def _count(value: Any, field: attrs.Attribute[Any]) -> int | None:
-    if value is not None and (not isinstance(value, numbers.Integral) or isinstance(value, bool)):
+def _count(settings: Settings, field: attrs.Attribute[Any], value: Any) -> None:
+    if value is not None and type(value) is not int:
         raise TypeError(f"{field.name} must be an int or None, not {value!r}")
     if value is not None and value < 1:
-        raise ValueError(
-            f"{field.name} must {'select a cluster' if field.name == 'clusters' else 'be positive'}, but is {value}"
-        )
-    return None if value is None else int(value)
+        needed = "select a cluster" if field.name == "clusters" else "be positive"
+        raise ValueError(f"{field.name} must {needed}, but is {value}")
+
+
+def _plain(value: Any) -> Any:
+    return int(value) if isinstance(value, np.integer) else value
 
 
 def _callback(settings: Settings, field: attrs.Attribute[Any], value: Any) -> None:
@@ -62,15 +65,12 @@ def as_extents(given: Mapping[str, int] | None) -> Mapping[str, int]:
     return MappingProxyType({name: int(size) for name, size in (given or {}).items()})
 
 
-_COUNT = attrs.Converter(_count, takes_field=True)
-
-
 @attrs.frozen(kw_only=True)
 class Settings:
     """Frozen, so that a run keeps those it started with."""
 
-    batch_size: int | None = attrs.field(default=None, converter=_COUNT)
-    clusters: int | None = attrs.field(default=None, converter=_COUNT)
+    batch_size: int | None = attrs.field(default=None, converter=_plain, validator=_count)
+    clusters: int | None = attrs.field(default=None, converter=_plain, validator=_count)
     locality: Locality = attrs.field(default=Locality.SPREAD, converter=Locality)
     stream: Stream | None = attrs.field(
         default=None, validator=attrs.validators.optional(attrs.validators.instance_of(Stream))
@@ -85,8 +85,8 @@ class Settings:
     )
     fail_fast: bool = attrs.field(default=False, converter=bool)
     extents: Mapping[str, int] = attrs.field(factory=dict, converter=as_extents)
-    team_size: int | None = attrs.field(default=None, converter=_COUNT)
-    message_capacity: int | None = attrs.field(default=None, converter=_COUNT)
+    team_size: int | None = attrs.field(default=None, converter=_plain, validator=_count)
+    message_capacity: int | None = attrs.field(default=None, converter=_plain, validator=_count)
 
     sizes: tuple[tuple[str, int], ...] = attrs.field(init=False)
     """The `extents`, in a form that can be hashed."""

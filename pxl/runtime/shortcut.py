@@ -60,7 +60,7 @@ class Shortcut:
         self._spare.clear()
 
     def attempt(self, execution: Execution, route: Route) -> Callable[[], None] | None:
-        """Runs the call if it suits. If its batch is still going, returns a blocking way to finish it."""
+        """Runs the call if it suits. If its batch is still going, returns what finishes it."""
         cluster, ledger = route.cluster, execution.ledger
         if not self._suits(execution, route):
             return None
@@ -112,7 +112,9 @@ class Shortcut:
             count > route.piece or route.scratch_bytes * count > cluster.chunk
         ):
             return False
-        return moved_bytes(job, moving(job, cluster), 0, count) <= min(_MAX_BYTES, cluster.chunk // 2)
+        return moved_bytes(job, moving(job, cluster), 0, count) <= min(
+            _MAX_BYTES, cluster.chunk // 2
+        )
 
     def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
         result: Yield | BaseException | None

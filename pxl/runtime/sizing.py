@@ -17,7 +17,7 @@ from pxl.planning.pace import BATCH_SECONDS
 from pxl.planning.plan import Operand
 
 # Each batch holds the GIL for 0.1 to 0.3 ms, so smaller chunks than these would be slower.
-MIN_CHUNK_BYTES = 4 << 20
+MIN_CHUNK_BYTES = 8 << 20
 PINNED_DEPTH = 3
 
 _MAX_MESSAGE_BATCH = 1 << 20  # tasks; a mailbox starts with room for one message from each
@@ -98,7 +98,9 @@ class Sizer:
             if not (pace.heavy and route.cluster.kind == "gpu"):
                 size = min(size, self.chunk)
             size = max(size // plan.grain, 1) * plan.grain
-        self.batch_size = size if plan.launch else max(min(size, pace.ceiling // route.widest_fan), 1)
+        self.batch_size = (
+            size if plan.launch else max(min(size, pace.ceiling // route.widest_fan), 1)
+        )
         # More lanes move more data, but cancelling must wait for all their kernels.
         affordable = int(2.5 * BATCH_SECONDS / (pace.per_task * size)) if pace.per_task else 2
         self.depth = route.tuning.lanes or min(max(affordable, 2), self._lanes)

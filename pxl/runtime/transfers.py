@@ -10,7 +10,6 @@ from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.ledger import Ledger
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.dispatch import Work
-from pxl.runtime.sizing import MIN_CHUNK_BYTES
 
 
 class Transfer(Work):
@@ -30,8 +29,7 @@ class Transfer(Work):
 
     def batch_size(self, cluster: Cluster) -> int:
         size = self._host.dtype.itemsize
-        even = max(self.ledger.total * size // cluster.depth, MIN_CHUNK_BYTES)
-        return max(min(even, cluster.chunk // 2) // size, 1)
+        return max(cluster.chunk // 2 // size, 1)
 
     def perform(self, lane: Lane, cluster: Cluster, tasks: range) -> None:
         lane.begin(self._run)

@@ -74,7 +74,7 @@ class _Muster(Work):
 
 
 async def compile_ahead(map: MapBase, job: Job) -> None:
-    """Builds the programs, and launches them with no tasks: drivers do part of their work only then."""
+    """Builds the programs, and launches them with no tasks: drivers leave work until then."""
     scheduler = map._scheduler
     execution = Execution(
         job, map._settings, map._clusters_for(job), scheduler.recorder, map._account
@@ -109,7 +109,9 @@ async def compile_ahead(map: MapBase, job: Job) -> None:
     for cluster in execution.clusters:
         await trio.to_thread.run_sync(rehearse, cluster)
         await scheduler.dispatcher.run(
-            _Muster(cluster, cluster.depth if execution.sizers[cluster].chunk < job.plan.count else 2)
+            _Muster(
+                cluster, cluster.depth if execution.sizers[cluster].chunk < job.plan.count else 2
+            )
         )
 
 
