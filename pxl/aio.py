@@ -74,7 +74,7 @@ async def open_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runti
     """
     face = _AsyncioFace()
     try:
-        runtime = await face.run(Runtime._open, face, options)
+        runtime: Runtime = await face.run(Runtime._open, face, options)
         try:
             yield runtime
         except BaseException as error:

@@ -72,7 +72,10 @@ class Worker:
             raise Oops
 
     async def call(self):
-        k, x = self.random.randrange(1000), X[: self.random.choice([0, 1, 7, 64])]
+        k, x = (
+            self.random.randrange(1000),
+            X[: self.random.choices([0, 7, 32, 64], [1, 9, 20, 70])[0]],
+        )
         check(np.array_equal(await self.add(k, x), x + k), "a call")
         return 1
 

@@ -201,7 +201,11 @@ async def open_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runti
     Raises:
         DeviceError: No device matches, or no driver works. The message says how to get one.
     """
-    runtime = await Runtime._open(TrioFace(), options)
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "pxl.open_runtime needs trio: under asyncio or in a notebook, use pxl.aio.open_runtime"
+        )
+    runtime: Runtime = await Runtime._open(TrioFace(), options)
     try:
         yield runtime
     except BaseException as error:

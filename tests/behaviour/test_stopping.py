@@ -171,3 +171,17 @@ async def test_dropping_every_handle_of_a_cancelled_run_is_safe(face, rt):
     fresh = [np.zeros(4_000_000, np.int32) for _ in range(2)]  # would get the freed memory
     await face.until(lambda: rt.stats().cancelled)
     assert not any(array.any() for array in fresh)
+
+
+@each_face
+async def test_a_resume_that_is_given_up_can_be_tried_again(face, rt):
+    m, gate = rt.map(MODULE["add"], stream=rt.stream(capacity=2)), Gate(ints(3))
+    await m.execute(0, gate)
+    run = await m.execute(1, ints(3))
+    run.cancel()
+    with pytest.raises(pxl.Cancelled):
+        await run.wait()
+    await m.execute(0, gate)
+    await face.interrupt(run.resume, lambda: len(rt._scheduler.runs) == 3)
+    gate.open()
+    assert_array_equal(await (await run.resume()).wait(), [1, 2, 3])
