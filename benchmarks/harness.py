@@ -31,6 +31,15 @@ def close_to(expected, rtol=1e-4, atol=1e-5):
     return check
 
 
+def wait_until_idle():
+    """BLAS and OpenMP threads spin long after a call, and would slow whoever comes next."""
+    for _ in range(40):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.002:
+            return
+
+
 @attrs.frozen
 class Row:
     """One figure. Higher is better for a ratio; `at_most` marks the others."""
@@ -79,6 +88,7 @@ class Bench:
                 if isinstance(result, np.ndarray) and result.flags.writeable:
                     result[...] = 0  # so that the next cannot pass on this one's work
             del result
+            wait_until_idle()
             began = time.perf_counter()
             call()
             repeats[name] = seconds / (time.perf_counter() - began)
@@ -87,7 +97,7 @@ class Bench:
             for name, call in calls.items():
                 if turn and repeats[name] < 0.3:
                     continue  # one timing of a call that takes seconds is enough
-                time.sleep(0.02)  # for the last one's threads to stop spinning
+                wait_until_idle()
                 for _ in range(min(max(int(repeats[name] / 3), 1), 2000)):
                     began = time.perf_counter()
                     call()

@@ -84,6 +84,14 @@ MODULE = pxl.Module(
         pxl_once *length = n;
     }
 
+    team task bump(inout float x[N], out float y[N]) {
+        const float before = x[0];
+        pxl_once x[0] = before + 1;
+        const float after = x[0];
+#pragma unroll
+        for (int k = 0; k < 1; k++) pxl_each(i, N) y[i] = after;
+    }
+
     task root(in float x, out float *r) { if (x < 0) pxl_fail(3); *r = sqrt(x); }
     task total(in float row[N], sum double *s) { for (int i = 0; i < N; i++) pxl_add(s, row[i]); }
     """,
@@ -143,6 +151,12 @@ def test_a_team_sees_its_own_writes(rt, team, width):
     expected = (x - x[:, :1])[:, ::-1]
     assert rt.map(MODULE["mirror"], team_size=team)(x) is None
     assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("team", TEAMS)
+def test_a_value_is_read_again_after_another_member_writes_it(rt, team):
+    y = rt.map(MODULE["bump"], team_size=team)(np.zeros((2, 64), np.float32))
+    assert_array_equal(y, 1)
 
 
 @pytest.mark.parametrize("team", TEAMS)

@@ -1,5 +1,6 @@
 """imap, chains, and memory as the input grows."""
 
+import functools
 import subprocess
 import sys
 
@@ -49,23 +50,23 @@ def blocks(bench):
     m, rows = workload.map(bench.rt), 16 * MIB // x[0].nbytes
     starts = range(0, len(x), rows)
 
-    def stream(keep=False):
-        with m.imap(x[start : start + rows] for start in starts) as results:
+    def stream(source, keep=False):
+        with m.imap(source(x[start : start + rows] for start in starts)) as results:
             for start, y in zip(starts, results, strict=True):
                 if keep:
                     out[start : start + rows] = y
         return out
 
-    check(stream(keep=True))
-    times = bench.time({"imap": stream, "one call": lambda: m(x, out=out)}, seconds=1)
-    check(out)
-    bench.ratios(
-        "imap over 16 MiB blocks",
-        times.pop("imap"),
-        times,
-        nbytes=x.nbytes,
-        needed={"one call": 0.9},
-    )
+    calls = {"one call": lambda: m(x, out=out)}
+    for name, source in [("a generator", iter), ("a list", list)]:
+        out[...] = 0
+        check(stream(source, keep=True))
+        calls[name] = functools.partial(stream, source)
+    times = bench.time(calls, seconds=1)
+    peer = {"one call": times.pop("one call")}
+    for name, seconds in times.items():
+        label = f"imap over 16 MiB blocks from {name}"
+        bench.ratios(label, seconds, peer, nbytes=x.nbytes, needed={"one call": 0.9})
 
 
 def chain(bench):

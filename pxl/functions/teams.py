@@ -71,7 +71,7 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     team = 1
     if definition.signature.kind == "team task":
         team = min(variant.team or _team_size(body, width, target), _floor_pow2(target.max_team))
-    in_subgroup = team > 1 and (team == target.simd if target.cpu else team <= target.simd)
+    in_subgroup = team == target.simd if target.cpu else 1 < team <= target.simd
     in_subgroup &= target.subgroups is not None
     if team > 1 and not in_subgroup:
         teams = 1

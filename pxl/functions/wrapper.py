@@ -139,8 +139,16 @@ class Wrapper:
             attributes += (
                 f"#if PXL_INTEL\n__attribute__((intel_reqd_sub_group_size({team})))\n#endif\n"
             )
-        declared = ",\n    ".join(str(a).replace("*", "*restrict ") for a in self.arguments)
+        declared = ",\n    ".join(
+            str(a).replace("*", f"*{self._restrict(a.name)}") for a in self.arguments
+        )
         return f"{attributes}kernel void {self.name}(\n    {declared})\n{{\n{code}\n}}"
+
+    def _restrict(self, name: str) -> str:
+        """Not for what a team shares, or the compiler would carry its values across barriers."""
+        shared = any(name in (array, f"pxl_{array}_scratch") for array in self._body.shared)
+        notes = name.endswith("_written") and name.startswith("pxl_")
+        return "" if self._geometry.team > 1 and (shared or notes) else "restrict "
 
     def _team_id(self) -> str:
         """Which of the work-group's teams this is."""
@@ -226,8 +234,7 @@ class Wrapper:
         return [f"({' + '.join(terms)})"] if terms else []
 
     def _pass_array(self, array: Parameter, pointed: str, address: str, flat: bool = False) -> None:
-        # Not `restrict` for what a team shares, or the compiler may move accesses across barriers.
-        alone = "restrict " * (self._geometry.team == 1 or array.name not in self._body.shared)
+        alone = self._restrict(array.name)
         axes = (
             ""
             if flat

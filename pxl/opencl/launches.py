@@ -65,6 +65,6 @@ def _cpu_group(route: Route, most: int, count: int, run_count: int) -> int:
         count = min(run_count // 16, route.piece)  # the same for all of a run's batches
     units = route.cluster.compute_units
     for group in _CPU_GROUPS:
-        if group <= most and count >= group * units * (4 if group > 8 else 1):
+        if group <= most and count >= group * units * (16 if group > 8 else 1):
             return group
     return 1

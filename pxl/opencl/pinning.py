@@ -54,7 +54,14 @@ class Pins:
         self._lock = threading.RLock()
 
     def holds(self, owner: object) -> bool:
-        return id(owner) in self._mappings
+        if (entry := self._entries.get(id(owner))) is None or id(owner) not in self._mappings:
+            return False
+        entry.used = time.monotonic()  # each batch asks, so a long run keeps its pin
+        return True
+
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._entries)
 
     def note_use(self, array: NDArray[Any]) -> bool:
         """Counts a trip of `array` over the bus. True if it is time to `pin` it."""
@@ -107,7 +114,10 @@ class Pins:
                     or sys.getrefcount(array) <= _OUR_REFERENCES
                 ):
                     self._unpin(key)
-            return bool(self._mappings)
+            for key, entry in self._entries.copy().items():  # let numpy resize the others again
+                if key not in self._mappings and time.monotonic() - entry.used >= seconds:
+                    self._entries.pop(key, None)
+            return bool(self._entries)
 
     def _unpin(self, key: int) -> None:
         queue, mapping = self._mappings.pop(key)

@@ -13,10 +13,12 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from pxl.functions.variants import Form
 from pxl.opencl.batches import set_argument
+from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
 from pxl.opencl.lanes import host_argument, is_done, sleep_until_done
 from pxl.opencl.launches import Launch, launches
@@ -25,7 +27,7 @@ from pxl.opencl.routes import Route
 from pxl.planning.arguments import Scalar
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
-from pxl.planning.plan import Operand
+from pxl.planning.plan import SMALL_BYTES, Operand
 
 _IN_PLACE_FROM = 32 << 10  # bytes; below this, a copy is quicker than a new kernel argument
 # `enqueue_copy` spends 3 µs on choosing between these.
@@ -33,10 +35,26 @@ _write, _read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
 
 def can_replay(job: Job, route: Route) -> bool:
-    plan = job.plan
-    simple = all(o.form in (Form.ROWS, Form.WHOLE) and o.row for o in plan.operands)
-    reports = plan.recipe.can_fail or plan.sums or route.mailboxes
-    return simple and not (reports or job.overwritten or any(s.workspace for s in route.steps))
+    recipe = job.plan.recipe
+    if recipe.can_fail or job.plan.sums or route.mailboxes or job.overwritten:
+        return False
+    for operand in job.plan.operands:
+        array, constant = job.arrays[operand.name], recipe.constants.get(operand.name)
+        if operand.form not in (Form.ROWS, Form.WHOLE) or not operand.row:
+            return False
+        if constant is not None and not isinstance(constant, np.ndarray):
+            return False  # it could change, or be released
+        if isinstance(array, HostArray) and array.flat is not None and route.cluster.in_place:
+            copied = constant is not None or not _works_in_place(route.cluster, operand, array)
+            if copied and array.flat.nbytes > SMALL_BYTES:
+                return False
+    return not any(step.workspace for step in route.steps)
+
+
+def _works_in_place(cluster: Cluster, operand: Operand, array: HostArray) -> bool:
+    aligned = operand.alignment <= operand.dtype.alignment  # in the next call too
+    large = array.flat is not None and array.flat.nbytes >= _IN_PLACE_FROM
+    return cluster.in_place and aligned and large
 
 
 class Replay:
@@ -80,11 +98,9 @@ class Replay:
         for operand in plan.operands:
             name, array = operand.name, job.arrays[operand.name]
             values[f"{name}:offset"] = 0
-            if isinstance(array, Resident) and name in places:
+            if isinstance(array, Resident):
                 converters[name] = lambda value: value._resident.buffer
-            elif isinstance(array, Resident):
-                values[name] = array.buffer
-            elif name in places and self._works_in_place(operand, array):
+            elif name in places and _works_in_place(self.cluster, operand, array):
                 converters[name] = functools.partial(host_argument, self.cluster.device)
             else:
                 values[name] = self._own_copy(operand, array, places.get(name))
@@ -102,11 +118,6 @@ class Replay:
                     set_argument(kernel, index, values[key])
             if count:
                 self._launches += [(kernel, each) for each in launches(route, plan, step, count, 0)]
-
-    def _works_in_place(self, operand: Operand, array: HostArray) -> bool:
-        aligned = operand.alignment <= operand.dtype.alignment  # in the next call too
-        large = array.flat is not None and array.flat.nbytes >= _IN_PLACE_FROM
-        return self.cluster.in_place and aligned and large
 
     def _buffer(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.cluster.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))

@@ -12,6 +12,7 @@ from pxl.functions.lowering import fill
 from pxl.functions.signature import Role
 from pxl.functions.stages import Stage
 from pxl.functions.teams import Total
+from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.programs import Program, ProgramCache
@@ -19,7 +20,8 @@ from pxl.planning.pace import Pace
 from pxl.planning.plan import Plan
 from pxl.planning.tuning import Tuning
 
-_CACHE_BYTES = 192 << 10  # of temporaries for each core, which leaves room for inputs and outputs
+# Of temporaries for each core. Less would fit a faster cache, but lose more to the launches.
+_CACHE_BYTES = 2 << 20
 _PARTS = ("offset", "rows", "head", "tasks", "values", "capacity")
 
 
@@ -83,6 +85,11 @@ class Route:
             self.piece = max(
                 _CACHE_BYTES * target.compute_units // self.scratch_bytes, target.compute_units
             )
+        self.max_tasks = 2**62
+        """How many tasks' rows the driver can take as one buffer."""
+        if not cluster.device.takes_pointers:
+            split = (plan.task_bytes[o.name] for o in plan.operands if o.form is Form.ROWS)
+            self.max_tasks = max(cluster.device.max_buffer // max([1, *split]), 1)
         self.mailboxes = {p.name: p.element for p in recipe.signature.having(Role.MESSAGE)}
 
 

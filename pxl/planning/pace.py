@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-BATCH_SECONDS = 0.004
+BATCH_SECONDS = 0.006
 """Long enough to hide the cost of a launch, and short enough for prompt cancellation."""
 
 _GROWTH = 16

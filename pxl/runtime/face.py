@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeVar
 
 import trio
 
+from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import is_forked
 
 T = TypeVar("T")
@@ -37,6 +38,10 @@ class Face(abc.ABC):
     """What the user's event loop raises in a task that it cancels, and then swallows."""
     patience = 0.0003
     """For how many seconds the user's side may poll the device, rather than hand a run over."""
+
+    def waits_for(self, cluster: Cluster) -> bool:
+        """Whether the user's side may block in the driver's own wait, rather than poll."""
+        return False
 
     @abc.abstractmethod
     def signal(self) -> Signal: ...

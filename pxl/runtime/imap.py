@@ -10,6 +10,7 @@ from typing import Any
 
 import trio
 
+from pxl.functions.signature import Role
 from pxl.runtime.lifecycle import Lifecycle
 from pxl.runtime.map_base import MapBase
 
@@ -50,6 +51,8 @@ class Pipeline:
         """In order: each block's run, or why there is none. None ends them."""
         self._arrived, self._closed = trio.Event(), trio.Event()
         self._reading = trio.CancelScope()
+        self._is_listed = type(blocks) in (list, tuple) and not map._signature.having(Role.INOUT)
+        """Whether all the blocks exist already, so that asking for one changes no other."""
         self._source: Any = None
         self._source_lock, self._taking = threading.Lock(), threading.Lock()
         self._close_error: BaseException | None = None
@@ -135,7 +138,8 @@ class Pipeline:
                     await trio.lowlevel.checkpoint_if_cancelled()  # it may have come just too late
                     run = self._start(block)
                     del block
-                    await run.inputs_read.wait()  # the source may reuse the block's memory
+                    if not self._is_listed:  # the source may reuse the block's memory
+                        await run.inputs_read.wait()
                     del run
             if self._reading.cancelled_caught and self._scheduler.closing:
                 self._scheduler.check_open()
@@ -157,7 +161,8 @@ class Pipeline:
         )
         self._first_task += job.plan.count
         run = map._lifecycle(map._execution(job, settings), settings.stream)
-        run.seen, run.watch_inputs = True, map._signature.input_names[: len(parts)]
+        run.seen = True
+        run.watch_inputs = () if self._is_listed else map._signature.input_names[: len(parts)]
         self._scheduler.start(run)
         self._give(run)
         return run
@@ -179,6 +184,8 @@ class Pipeline:
                 self._source = iter(blocks) if self._source is None else self._source
                 return next(self._source, _END)
 
+        if self._is_listed:
+            return advance_plainly()
         # A source may block for ever, so each has a thread of its own, which can be left behind.
         return await trio.to_thread.run_sync(
             advance_plainly, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pxl.runtime.scheduler import Scheduler
 
 _GRACE_SECONDS = 0.1
+_REPORT_SECONDS = 0.05
 
 
 class _Callback:
@@ -98,7 +99,7 @@ class Lifecycle:
         execution, settings = self.execution, self.execution.settings
         try:
             if settings.on_message or settings.on_progress:
-                execution.on_batch = lambda: self.scheduler.face.post(lambda: self._news.set())
+                execution.on_batch = self._tell_news
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._report)
                     await self._perform()
@@ -143,6 +144,10 @@ class Lifecycle:
             for event in (self.inputs_read, self.released, self._news):
                 event.set()
 
+    def _tell_news(self) -> None:
+        if not (news := self._news).is_set():  # a lane's thread calls this, under the lock
+            self.scheduler.face.post(news.set)
+
     def _fail(self, error: BaseException) -> None:
         with self.scheduler.dispatcher.lock:
             self.ledger.stop(error)
@@ -151,11 +156,12 @@ class Lifecycle:
     async def _report(self) -> None:
         """Delivers messages and progress. Progress that outruns its callback is merged."""
         settings, ledger = self.execution.settings, self.ledger
-        dispatcher, reported = self.scheduler.dispatcher, None
+        dispatcher, reported, began = self.scheduler.dispatcher, None, perf_counter()
         try:
             with self.callbacks:
                 while True:
-                    self._news, last = trio.Event(), self.released.is_set()
+                    with dispatcher.lock:
+                        self._news, last = trio.Event(), self.released.is_set()
                     for _ in range(len(ledger.unread) if settings.on_message else 0):
                         with dispatcher.lock:
                             messages = ledger.unread.popleft()
@@ -171,6 +177,9 @@ class Lifecycle:
                         await self._call(settings.on_progress, now)
                     if last:
                         return
+                    if not settings.on_message:  # a report for each batch would slow the device
+                        with trio.move_on_after(min((perf_counter() - began) / 4, _REPORT_SECONDS)):
+                            await self.released.wait()
                     await self._news.wait()
         except trio.Cancelled:
             raise

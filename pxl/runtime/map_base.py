@@ -245,7 +245,7 @@ class MapBase:
         except BaseException:
             scheduler.shortcut.reclaim(execution)
             raise
-        if key and (make := scheduler.repeats.note(key, execution, len(args), names)):
+        if key and (make := scheduler.repeats.note(key, execution, values, names)):
             scheduler.spawn_soon(make)
         return job.outputs
 
@@ -317,7 +317,12 @@ class MapBase:
         earlier.mark_seen()
         if earlier.execution.job.plan.recipe.channels and not settings.on_message:
             settings = attrs.evolve(settings, on_message=earlier.execution.settings.on_message)
-        return await self._queue(self._execution(earlier.execution.job, settings, ledger))
+        try:
+            return await self._queue(self._execution(earlier.execution.job, settings, ledger))
+        except BaseException:  # the caller has no new Run, so may try again if nothing happened
+            before = earlier.ledger
+            earlier.resumed = (ledger.done, len(ledger.unread)) != (before.done, len(before.unread))
+            raise
 
     async def _synchronize(self) -> None:
         async def wait_for_all() -> None:

@@ -18,11 +18,13 @@ from pxl.opencl.drivers import device_error
 from pxl.opencl.memory import OutputPool
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.replays import Replay, can_replay
+from pxl.planning.arrays import HostArray
 from pxl.planning.ledger import Ledger
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.profiling.events import Kind, Row
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.execution import Execution, run_ids
+from pxl.runtime.face import Face
 
 CALLS_TO_EARN = 8
 MAX_REPLAYS = 64
@@ -39,7 +41,7 @@ def call_key(owner: object, values: Sequence[Any], names: Sequence[str]) -> tupl
         if kind is np.ndarray:
             key += (value.shape, value.strides, value.dtype, value.flags.num)
         elif kind is float or kind is int or isinstance(value, np.number):
-            key.append(float)
+            key.append(float)  # a scalar, which a replay checks itself
         elif (held := getattr(value, "_held", None)) is not None and not held.copies:
             key.append((held.device, held.shape, held.dtype))
         else:
@@ -72,14 +74,9 @@ class Repeats:
     """A Repeat is taken out while it is in use, so each has one caller at a time."""
 
     def __init__(
-        self, recorder: Recorder, pool: OutputPool, programs: ProgramCache, patience: float
+        self, recorder: Recorder, pool: OutputPool, programs: ProgramCache, face: Face
     ) -> None:
-        self._recorder, self._pool, self._programs, self._patience = (
-            recorder,
-            pool,
-            programs,
-            patience,
-        )
+        self._recorder, self._pool, self._programs, self._face = recorder, pool, programs, face
         self._ready: dict[object, Repeat] = {}
         self._seen: dict[object, int] = {}
         self.in_use: set[Repeat] = set()
@@ -89,7 +86,7 @@ class Repeats:
         self._ready, self._seen = {}, {}
 
     def note(
-        self, key: object, execution: Execution, positional: int, names: Sequence[str]
+        self, key: object, execution: Execution, values: list[Any], names: Sequence[str]
     ) -> Callable[[], Any] | None:
         """Counts a call that took the shortcut. Returns a task to run if it has earned a replay."""
         if len(self._seen) > 16 * MAX_REPLAYS:
@@ -98,18 +95,21 @@ class Repeats:
         job, (route,), account = execution.job, execution.routes.values(), execution.account
         if count != CALLS_TO_EARN or not account or not can_replay(job, route):
             return None
+        positional = len(values) - len(names)
         named = {n: positional + k for k, n in enumerate(names) if n not in _OPTIONS}
         places = name_arguments(job.plan.recipe.signature, range(positional), named)
         arrays = [operand for operand in job.plan.operands if operand.name in places]
+        for operand in arrays:
+            array = job.arrays[operand.name]
+            if isinstance(array, HostArray) and array.array is not values[places[operand.name]]:
+                return None  # it had to be converted, which takes checks that the key leaves out
         pairs = itertools.combinations(arrays, 2)
         apart = [(places[a.name], places[b.name]) for a, b in pairs if a.writes or b.writes]
-        ready, ledger = self._ready, execution.ledger
+        ready, ledger, given = self._ready, execution.ledger, len(values)
 
         async def make() -> None:
             try:
-                replay = await trio.to_thread.run_sync(
-                    Replay, job, route, places, positional + len(names)
-                )
+                replay = await trio.to_thread.run_sync(Replay, job, route, places, given)
             except DeviceError:
                 return  # such calls only stay slower
             for oldest in list(ready)[: max(len(ready) + 1 - MAX_REPLAYS, 0)]:
@@ -138,7 +138,9 @@ class Repeats:
             values.append(self._pool.empty(operand.shape, operand.dtype, operand.alignment))
         try:
             replay.start(values)
-            if not replay.poll(perf_counter() + self._patience):
+            if not self._face.waits_for(replay.cluster) and not replay.poll(
+                perf_counter() + self._face.patience
+            ):
                 return False
         except DriverError as error:
             raise device_error("running a batch", error) from error

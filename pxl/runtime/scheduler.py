@@ -41,9 +41,9 @@ class Scheduler:
         self.dispatcher = Dispatcher(face, clusters)
         self.recorder = Recorder([f"{cluster.name} ({cluster.driver})" for cluster in clusters])
         self.programs = ProgramCache()
-        self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face.patience)
+        self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face)
         self.pool = OutputPool(self._trim_soon)
-        self.repeats = Repeats(self.recorder, self.pool, self.programs, face.patience)
+        self.repeats = Repeats(self.recorder, self.pool, self.programs, face)
         self.runs: dict[Lifecycle, None] = {}
         """Those that have not ended, oldest first."""
         self.kept_errors: dict[object, BaseException] = {}
@@ -93,8 +93,12 @@ class Scheduler:
             self.spawn(function)
             self._posted.discard(spawn)
 
-        self._posted.add(spawn)
-        self.face.post(spawn)
+        try:
+            self._posted.add(spawn)
+            self.face.post(spawn)
+        except BaseException:  # Ctrl-C
+            self._posted.discard(spawn)
+            raise
 
     def start(self, run: Lifecycle) -> None:
         async def conduct() -> None:
@@ -119,7 +123,7 @@ class Scheduler:
             if until_ended:
                 await run.wait()
         except BaseException:
-            run.seen = True
+            run.seen = False  # if it fails while it drains, that error must not be lost
             await run.abandon()
             raise
 
@@ -223,7 +227,8 @@ class Scheduler:
                     and cluster.pins.note_use(array.flat)
                 ):
                     await trio.to_thread.run_sync(cluster.pins.pin, array.flat)
-                    self._trim_soon()
+            if cluster.pins.is_watching:
+                self._trim_soon()
 
     def _watch_inputs(self, run: Lifecycle) -> None:
         """Sets `inputs_read` before the run ends, if its kernels only see copies of them."""

@@ -22,6 +22,7 @@ from pxl.opencl.routes import Route
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.ledger import Status, Yield
 from pxl.runtime.execution import Execution
+from pxl.runtime.face import Face
 from pxl.runtime.sizing import moved_bytes, moving
 
 _LANES = 2
@@ -30,9 +31,9 @@ _MAX_BYTES = (2 << 20) + (64 << 10)  # that the caller's thread may copy
 
 class Shortcut:
     def __init__(
-        self, lock: contextlib.AbstractContextManager[Any], programs: ProgramCache, patience: float
+        self, lock: contextlib.AbstractContextManager[Any], programs: ProgramCache, face: Face
     ) -> None:
-        self._lock, self._programs, self._patience = lock, programs, patience
+        self._lock, self._programs, self._face = lock, programs, face
         self._spare: dict[Cluster, list[Lane]] = {}
         self._out: dict[Execution, Lane] = {}
         self._open = True
@@ -74,8 +75,8 @@ class Shortcut:
         tasks = ledger.claim(ledger.total)
         try:
             batch = execution.start_batch(lane, cluster, tasks)
-            deadline = perf_counter() + self._patience
-            while not lane.is_done():
+            deadline = perf_counter() + self._face.patience
+            while not (self._face.waits_for(cluster) or lane.is_done()):
                 if perf_counter() > deadline:
                     lane.expected = None
                     return functools.partial(self._finish, execution, lane, cluster, batch)
@@ -94,9 +95,9 @@ class Shortcut:
     def _suits(self, execution: Execution, route: Route) -> bool:
         job, cluster, count = execution.job, route.cluster, execution.ledger.total
         plan, most = job.plan, execution.settings.batch_size or route.pace.size
-        if not (job.in_memory and 0 < route.pace.per_task * count < 0.7 * self._patience):
+        if not (job.in_memory and 0 < route.pace.per_task * count < 0.7 * self._face.patience):
             return False
-        if count > min(most, route.pace.ceiling) and not plan.launch:
+        if count > min(most, route.pace.ceiling, route.max_tasks) and not plan.launch:
             return False
         if plan.resident:
             for array in job.arrays.values():

@@ -94,15 +94,19 @@ class Sizer:
         """Follows the latest pace."""
         route, pace, plan = self._route, self._route.pace, self._job.plan
         if not (size := self._wanted):
-            size = min(max(pace.size, self._least), self._most)
+            # A round number of work-groups leaves no core with an odd one to finish.
+            timed = pace.size - pace.size % (1 << max(pace.size.bit_length() - 3, 0))
+            size = min(max(timed, self._least), self._most)
             if not (pace.heavy and route.cluster.kind == "gpu"):
                 size = min(size, self.chunk)
             size = max(size // plan.grain, 1) * plan.grain
         self.batch_size = (
-            size if plan.launch else max(min(size, pace.ceiling // route.widest_fan), 1)
+            size
+            if plan.launch
+            else max(min(size, pace.ceiling // route.widest_fan, route.max_tasks), 1)
         )
         # More lanes move more data, but cancelling must wait for all their kernels.
-        affordable = int(2.5 * BATCH_SECONDS / (pace.per_task * size)) if pace.per_task else 2
+        affordable = int(2 * BATCH_SECONDS / (pace.per_task * size)) if pace.per_task else 2
         self.depth = route.tuning.lanes or min(max(affordable, 2), self._lanes)
 
     def fit(self, tasks: range) -> tuple[int, int]:
