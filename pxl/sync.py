@@ -21,7 +21,7 @@ from pxl.runtime.device_array import DeviceArrayBase
 from pxl.runtime.face import Signal, ThreadFace
 from pxl.runtime.imap import Pipeline
 from pxl.runtime.map import FullMapBase
-from pxl.runtime.map_base import make_settings
+from pxl.runtime.map_state import make_settings
 from pxl.runtime.run import RunBase
 from pxl.runtime.runtime import RuntimeBase, RuntimeOptions
 from pxl.runtime.settings import MapOptions, Settings

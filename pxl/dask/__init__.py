@@ -28,7 +28,7 @@ from pxl.functions.ragged import Ragged
 from pxl.functions.shapes import Shapes
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.planning.arguments import Scalar, as_array, check_array
-from pxl.runtime.map_base import make_settings
+from pxl.runtime.map_state import make_settings
 
 __all__ = ["Map", "MapOptions", "map"]
 

@@ -66,7 +66,7 @@ class DeviceArrayBase:
             )
         scheduler, host = self._scheduler, HostArray.of(array, self.dtype)
         await scheduler.face.run(
-            scheduler.attend, scheduler.transfer, host, self._resident, role is Role.IN
+            scheduler.attend, scheduler.placer.transfer, host, self._resident, role is Role.IN
         )
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:

@@ -134,7 +134,7 @@ class Lifecycle:
                     await scheduler.run_batches(self)
             # Before its turn, the runs ahead may still be using the arrays that its sums go to.
             if not self.place or self.place.turn.is_set():
-                await scheduler.write_results(execution)
+                await scheduler.placer.write_results(execution)
         except trio.Cancelled:
             raise
         except BaseException as error:

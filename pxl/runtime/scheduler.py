@@ -1,35 +1,29 @@
-"""The scheduler: starts runs, readies their programs and arrays, and closes in a safe order."""
+"""The scheduler: starts runs, offers their batches to the lanes, and closes in a safe order."""
 
 from __future__ import annotations
 
 import contextvars
 import functools
 from collections.abc import Awaitable, Callable, Sequence
-from time import perf_counter
 from typing import Any
 
-import attrs
 import trio
 
 from pxl.opencl.clusters import Cluster
-from pxl.opencl.memory import KEEP_SECONDS, OutputPool, device_empty
+from pxl.opencl.memory import KEEP_SECONDS, OutputPool
 from pxl.opencl.programs import ProgramCache
-from pxl.opencl.routes import Route
 from pxl.planning.arrays import HostArray, Resident
-from pxl.planning.plan import Operand, Plan
-from pxl.planning.tuning import Tuning, recall, tuning_key
-from pxl.profiling.events import Kind
 from pxl.profiling.recorder import Recorder
 from pxl.runtime.dispatch import Dispatcher
 from pxl.runtime.execution import Execution
 from pxl.runtime.face import CLOSED, Face
 from pxl.runtime.lifecycle import Lifecycle, current_callback
+from pxl.runtime.placing import Placer
 from pxl.runtime.repeats import Repeats
+from pxl.runtime.routing import Router
 from pxl.runtime.settings import Locality
 from pxl.runtime.shortcut import Shortcut
-from pxl.runtime.transfers import Transfer
 
-_MAX_ROUTES = 1024
 _MAX_KEPT_ERRORS = 100
 
 
@@ -44,17 +38,16 @@ class Scheduler:
         self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face)
         self.pool = OutputPool(self._trim_soon)
         self.repeats = Repeats(self.recorder, self.pool, self.programs, face)
+        self.router = Router(self.programs, self.spawn)
+        self.placer = Placer(clusters, self.dispatcher, self.recorder, self.pool)
         self.runs: dict[Lifecycle, None] = {}
         """Those that have not ended, oldest first."""
         self.kept_errors: dict[object, BaseException] = {}
         """Those that nobody has seen, by their run. Closing raises them."""
         self.readers: set[trio.CancelScope] = set()
         """Around the tasks that read `imap` sources, which may be endless."""
-        self.tunings: dict[str, Tuning] = {}
         self.closing = self.aborting = False
         self._errors_not_kept = 0
-        self._routes: dict[tuple[str, int, int | None], Route] = {}
-        self._building: dict[object, tuple[trio.Event, list[Route | Exception]]] = {}
         self._load = dict.fromkeys(clusters, 0)
         self._tasks = 0
         self._posted: set[object] = set()
@@ -138,63 +131,9 @@ class Scheduler:
         if self.kept_errors.pop(run, None) is None and self._errors_not_kept:
             self._errors_not_kept -= 1
 
-    def known_route(self, plan: Plan, cluster: Cluster, team_size: int | None) -> Route | None:
-        route = self._routes.get((plan.key, cluster.index, team_size))
-        if route is None or route.generation != self.programs.generation:
-            return None
-        return route
-
     def forget_routes(self) -> None:
-        self._routes.clear()
+        self.router.forget()
         self.repeats.clear()
-
-    async def route(
-        self, execution: Execution, cluster: Cluster, tuning: Tuning | None = None
-    ) -> Route:
-        """The run's programs on `cluster`. A build that nobody awaits any more still ends."""
-        plan, team_size = execution.job.plan, execution.settings.team_size
-        if tuning is None and (known := self.known_route(plan, cluster, team_size)):
-            self.programs.hits += len(known.steps)
-            return known
-        key = (plan.key, cluster.index, team_size)
-
-        def build() -> Route:
-            began, name = perf_counter(), tuning_key(plan, cluster.device.identity)
-            chosen = tuning or self.tunings.get(name) or recall(name)
-            route = Route(
-                plan,
-                cluster,
-                attrs.evolve(chosen, team_size=team_size or chosen.team_size),
-                self.programs,
-            )
-            self.shortcut.equip(cluster)
-            self.recorder.record(
-                execution.account,
-                [(Kind.COMPILE, execution.id, cluster.index, -1, began, perf_counter(), 0, 0)],
-            )
-            return route
-
-        async def build_in_thread() -> None:
-            try:
-                results.append(route := await trio.to_thread.run_sync(build))
-                if len(self._routes) >= _MAX_ROUTES:
-                    self._routes.clear()
-                if tuning is None:
-                    self._routes[key] = route
-            except Exception as error:
-                results.append(error)
-            finally:
-                del self._building[key, tuning]
-                built.set()
-
-        if (key, tuning) not in self._building:
-            self._building[key, tuning] = (trio.Event(), [])
-            self.spawn(build_in_thread)
-        built, results = self._building[key, tuning]
-        await built.wait()
-        if isinstance(results[0], Exception):
-            raise results[0]
-        return results[0]
 
     async def run_batches(self, run: Lifecycle) -> None:
         execution = run.execution
@@ -205,11 +144,11 @@ class Scheduler:
         try:
             for cluster in execution.clusters:
                 if cluster not in execution.routes:
-                    execution.routes[cluster] = await self.route(execution, cluster)
+                    execution.routes[cluster] = await self.router.route(execution, cluster)
                 if self.shortcut.lacks_lanes(cluster):
                     await trio.to_thread.run_sync(self.shortcut.equip, cluster)
             await self._pin_returning_arrays(execution)
-            await self.place_arrays(execution)
+            await self.placer.place_arrays(execution)
             execution.prepare()
             if run.watch_inputs:
                 self._watch_inputs(run)
@@ -249,76 +188,6 @@ class Scheduler:
                     self.face.post(run.inputs_read.set)
 
         execution.on_inputs_read = note
-
-    async def place_arrays(self, execution: Execution) -> None:
-        """Sends each device, once, the large arrays that every batch needs."""
-        job = execution.job
-        execution.placed = {}
-        for array in job.arrays.values():
-            if isinstance(array, Resident) and array.settle:
-                await trio.to_thread.run_sync(array.settle)
-        for cluster in {cluster.device: cluster for cluster in execution.clusters}.values():
-            placed = execution.placed[cluster.device] = {}
-            for operand in job.plan.operands:
-                array = job.arrays[operand.name]
-                if isinstance(array, Resident):
-                    if array.device is not cluster.device:
-                        placed[operand.name] = await self._copy_across(array, cluster, execution)
-                elif operand.once and not (cluster.in_place and array.flat is not None):
-                    placed[operand.name] = device_empty(
-                        cluster.device, array.shape, array.dtype, f"'{operand.name}'"
-                    )
-                    await self.transfer(array, placed[operand.name], True, execution)
-
-    async def _copy_across(
-        self, array: Resident, cluster: Cluster, execution: Execution
-    ) -> Resident:
-        copies = array.copies  # a write meanwhile replaces the dict, and so disowns this copy
-        if cluster.device not in copies:
-            host = HostArray.of(self.pool.empty(array.shape, array.dtype, 1), array.dtype)
-            copy = device_empty(cluster.device, array.shape, array.dtype)
-            await self.transfer(host, array, False, execution)
-            await self.transfer(host, copy, True, execution)
-            copies[cluster.device] = copy
-        return copies[cluster.device]
-
-    async def write_results(self, execution: Execution) -> None:
-        """Stores what no batch did: the sums, and a plain kernel's large arrays."""
-        job = execution.job
-        for operand in job.plan.operands:
-            array = job.arrays[operand.name]
-            if operand.writes and isinstance(array, Resident):
-                array.copies = {}
-            elif operand.writes and isinstance(array, HostArray) and execution.ledger.done:
-                for placed in execution.placed.values():
-                    if operand.name in placed:
-                        await self.transfer(array, placed[operand.name], False, execution)
-        for operand in job.plan.sums:
-            array = job.arrays[operand.name]
-            if isinstance(array, Resident):
-                await self.transfer(
-                    HostArray.of(execution.total(operand), operand.dtype), array, True, execution
-                )
-            elif operand.once or not job.in_memory:
-                await trio.to_thread.run_sync(
-                    functools.partial(_write_total, execution, operand, array)
-                )
-            else:
-                _write_total(execution, operand, array)
-
-    async def transfer(
-        self, host: HostArray, resident: Resident, up: bool, execution: Execution | None = None
-    ) -> None:
-        cluster = next(cluster for cluster in self.clusters if cluster.device is resident.device)
-        owner = (execution.account, execution.id) if execution else (None, 0)
-        work = Transfer(cluster, host, resident, up, self.recorder, *owner)
-        try:
-            await self.dispatcher.run(work)
-        finally:
-            if up:
-                resident.copies = {}
-        if work.ledger.error:
-            raise work.ledger.error
 
     async def attend(self, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         """Runs the user's request in their own task, and has closing wait for it."""
@@ -404,7 +273,3 @@ class Scheduler:
         if self._errors_not_kept:
             first.add_note(f"So were {self._errors_not_kept:,} more errors.")
         return first
-
-
-def _write_total(execution: Execution, operand: Operand, array: HostArray) -> None:
-    array.write(0, execution.total(operand))

@@ -80,10 +80,10 @@ async def compile_ahead(map: MapBase, job: Job) -> None:
         job, map._settings, map._clusters_for(job), scheduler.recorder, map._account
     )
     for cluster in execution.clusters:
-        execution.routes[cluster] = await scheduler.route(execution, cluster)
+        execution.routes[cluster] = await scheduler.router.route(execution, cluster)
     if job.plan.launch or not job.plan.count:
         return
-    await scheduler.place_arrays(execution)
+    await scheduler.placer.place_arrays(execution)
     execution.prepare()
 
     def rehearse(cluster: Cluster) -> None:
@@ -108,6 +108,7 @@ async def compile_ahead(map: MapBase, job: Job) -> None:
 
     for cluster in execution.clusters:
         await trio.to_thread.run_sync(rehearse, cluster)
+        await trio.to_thread.run_sync(scheduler.shortcut.equip, cluster)
         await scheduler.dispatcher.run(
             _Muster(
                 cluster, cluster.depth if execution.sizers[cluster].chunk < job.plan.count else 2
@@ -125,7 +126,7 @@ async def tune(map: MapBase, job: Job, seconds: float) -> list[TuneResult]:
     for cluster in reversed(clusters.values()):
         results.append(result := await _Search(map, job, cluster).run(seconds / len(clusters)))
         key = tuning_key(job.plan, cluster.device.identity)
-        scheduler.tunings[key] = result.tuning
+        scheduler.router.tunings[key] = result.tuning
         scheduler.forget_routes()
         await trio.to_thread.run_sync(remember, key, result.tuning)
     return results
@@ -154,7 +155,7 @@ class _Search:
 
     async def run(self, seconds: float) -> TuneResult:
         best = Tuning()
-        route = await self._scheduler.route(self._execution(), self._cluster, best)
+        route = await self._scheduler.router.route(self._execution(), self._cluster, best)
         await self._time(route)
         expected = await self._answer()
         deadline = perf_counter() + seconds
@@ -167,7 +168,9 @@ class _Search:
                 tried += 1
                 candidate = attrs.evolve(best, **{name: value})
                 try:
-                    route = await self._scheduler.route(self._execution(), self._cluster, candidate)
+                    route = await self._scheduler.router.route(
+                        self._execution(), self._cluster, candidate
+                    )
                     await self._time(route)  # the first pays for the driver's own warm-up
                     if (taken := await self._time(route)) > fastest * _HOPELESS:
                         continue
@@ -265,14 +268,14 @@ class _Search:
                     )
                 resident = self._copies[operand.name]
                 assert isinstance(resident, Resident)
-                await self._scheduler.transfer(copy, resident, True)
+                await self._scheduler.placer.transfer(copy, resident, True)
             else:
                 self._copies[operand.name] = copy
 
     async def _read(self, array: HostArray | Resident) -> NDArray[Any]:
         items = np.empty(math.prod(array.shape), array.dtype)
         if isinstance(array, Resident):
-            await self._scheduler.transfer(HostArray.of(items, array.dtype), array, False)
+            await self._scheduler.placer.transfer(HostArray.of(items, array.dtype), array, False)
         else:
             await trio.to_thread.run_sync(array.read, 0, items)
         return items
