@@ -15,7 +15,6 @@ import trio
 from numpy.typing import DTypeLike
 
 from pxl.functions.function import Function
-from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import check_not_forked, is_forked
 from pxl.runtime.device_array import DeviceArrayBase
 from pxl.runtime.face import Signal, ThreadFace
@@ -77,10 +76,7 @@ class _Signal:
 class _BlockingFace(ThreadFace):
     # Any exception can arrive in a wait, from a signal handler.
     interruptions = (BaseException,)
-    patience = 0.002
-
-    def waits_for(self, cluster: Cluster) -> bool:
-        return cluster.kind == "cpu"  # where polling would take a core from the kernel
+    blocks = True
 
     def signal(self) -> Signal:
         return _Signal()

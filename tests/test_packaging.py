@@ -30,6 +30,6 @@ def test_a_wheel_built_from_a_git_url_runs_elsewhere(tmp_path):
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test"]):
         subprocess.run([*git, *command], check=True)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", site, f"pxl-runtime @ git+{clone.as_uri()}"], check=True)
+    subprocess.run([*pip, "--target", site, f"git+{clone.as_uri()}"], check=True)
     environment = {**os.environ, "PYTHONPATH": str(site)}
     subprocess.run([sys.executable, "-c", PROGRAM, site], cwd=tmp_path, env=environment, check=True)

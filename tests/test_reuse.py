@@ -16,6 +16,7 @@ task shift(in int x, int by, whole int table[K], inout int *calls, out int *y) {
 }
 task square(in int x, out int *y) { *y = x * x; }
 task negate(in int y, out int *z) { *z = -y; }
+task picky(in int x, out int *y) { if (x < 0) pxl_fail(5); *y = x; }
 task first(in float4 v, out float *y) { *y = v.x; }
 """)
 
@@ -65,6 +66,14 @@ def test_a_replay_follows_device_arrays(any_rt):
     b.release()
     with pytest.raises(ValueError, match="released"):
         m(b)
+
+
+def test_a_task_that_fails_in_a_replay_is_reported(any_rt):
+    m, x = any_rt.map(MODULE["picky"]), np.arange(9, dtype=np.int32)
+    until_replayed(any_rt, lambda: m(x))
+    with pytest.raises(pxl.TaskError, match=r"task 0 .* pxl_fail\(5\)"):
+        m(x - 1)
+    assert_array_equal(m(x), x)
 
 
 def test_converted_arguments_are_checked_however_often_they_come(rt):

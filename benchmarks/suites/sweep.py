@@ -32,6 +32,8 @@ def run(bench):
 def measure(bench, name, workload, nbytes):
     inputs, out, check = workload.data(nbytes)
     m, peers = workload.map(bench.rt), workload.usual_peers(bench.gpu, inputs, out)
+    for _ in range(3):  # these arrays are reused, which on a GPU soon gets them pinned
+        m(*inputs, out=out)
     if nbytes > 1 << 30:
         peers = {peer: call for peer, call in peers.items() if peer in ("CuPy", "Numba")}
     times = bench.time({"blocking": lambda: m(*inputs, out=out), **peers}, check, seconds=0.15)
@@ -46,7 +48,10 @@ def measure(bench, name, workload, nbytes):
 
     async def body(face, rt, *_):
         m, samples = workload.map(rt), []
-        check(await m(*inputs))
+        out[...] = 0
+        check(await m(*inputs, out=out))
+        for _ in range(3):
+            await m(*inputs, out=out)
         for _ in range(min(max(int(0.15 / times["blocking"]), 3), 1000)):
             began = perf_counter()
             await m(*inputs, out=out)

@@ -16,6 +16,12 @@
 #define PXL_UNROLL
 #endif
 
+#if PXL_INTEL
+#define PXL_PREFETCH(address, for_writing) __builtin_prefetch(address, for_writing)
+#else
+#define PXL_PREFETCH(address, for_writing)
+#endif
+
 /* A task's status is zero until it fails. Then its low half is the code. */
 #define PXL_FAILED(code) ((1L << 32) | (uint)(int)(code))
 

@@ -14,6 +14,9 @@ from pxl.functions.tokens import line_marker
 OUT_OF_RANGE = -(2**30)
 UNWRITTEN = -(2**30) - 2**16
 
+# The hardware sees to shorter rows, and longer ones would leave the cache before their use.
+_PREFETCH_ROUNDS = range(32, 2049)
+
 
 def explain_code(definition: Definition, code: int) -> str | None:
     """What went wrong, if a check gave `code` rather than the task's own `pxl_fail`."""
@@ -106,7 +109,8 @@ class Rewriter:
                 code += f"for (; pxl_at < pxl_n; pxl_at++) {{ {step} }}"
             else:  # full rounds need no test of the index, so they load and store whole vectors
                 code += "PXL_UNROLL " * self._is_short(form)
-                code += f"for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) {{ {step} }}"
+                code += f"for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) "
+                code += f"{{ {self._prefetches(form)}{step} }}"
                 code += f" if (pxl_at + pxl_member < pxl_n) {{ {step} }}"
         words = {source.text_at(index) for index in form.span}
         shared = self._body.shared
@@ -119,6 +123,25 @@ class Rewriter:
         if syncs and source.text_at(form.span.start - 1) in (";", "{", "}"):  # not under an `if`
             self._synced_at = form.span.stop
         return f"{{ {code}{' PXL_SYNC();' * syncs} }}"
+
+    def _prefetches(self, form: Form) -> str:
+        """A CPU does one pass over a row at a time, and memory would idle through the middle ones.
+
+        So an output is fetched in the pass before its first, and the next task's input in the last.
+        """
+        passes = [f for f in self._body.forms.values() if f.name == "pxl_each"]
+        count = "".join(map(self._source.text_at, form.arguments[1]))
+        rounds, code = self._geometry.rounds, ""
+        for array in self._arrays if rounds in _PREFETCH_ROUNDS else ():
+            if [extent.text for extent in array.extents] != [count]:
+                continue
+            uses = [start for start, use in self._body.uses.items() if use.array is array]
+            first = next((k for k, f in enumerate(passes) if any(u in f.span for u in uses)), 0)
+            if array.role is Role.OUT and passes.index(form) == first - 1:
+                code += f"PXL_PREFETCH({array.name} + pxl_at, 1); "
+            if array.role is Role.IN and form is passes[-1] and first < len(passes) - 1:
+                code += f"PXL_PREFETCH({array.name} + pxl_n + pxl_at, 0); "
+        return code
 
     def _is_short(self, form: Form) -> bool:
         """Whether unrolling a `pxl_each` whole can keep each member's elements in registers."""

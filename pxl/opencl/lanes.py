@@ -39,10 +39,11 @@ def is_done(event: cl.Event) -> bool:
 def sleep_until_done(event: cl.Event, expected: float) -> None:
     """For drivers whose own wait spins a core."""
     since = perf_counter()
-    pause = 0.8 * expected
+    pause = 0.9 * expected
     while not is_done(event):
         time.sleep(min(max(pause, 5e-5), 3e-3))
-        pause = (perf_counter() - since) / 16
+        waited = perf_counter() - since
+        pause = 0.9 * expected - waited if waited < 1.1 * expected else waited / 16
 
 
 def host_argument(device: Device, memory: NDArray[Any]) -> Any:

@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from pxl.functions.signature import Role
 from pxl.functions.variants import Form
+from pxl.functions.wrapper import FAILURES
 from pxl.opencl.batches import set_argument
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
@@ -36,7 +38,10 @@ _write, _read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
 def can_replay(job: Job, route: Route) -> bool:
     recipe = job.plan.recipe
-    if recipe.can_fail or job.plan.sums or route.mailboxes or job.overwritten:
+    if job.plan.sums or route.mailboxes or job.overwritten:
+        return False
+    # A call in which a task fails is made again the usual way, to learn which and why.
+    if recipe.can_fail and (len(route.steps) > 1 or recipe.signature.having(Role.INOUT)):
         return False
     for operand in job.plan.operands:
         array, constant = job.arrays[operand.name], recipe.constants.get(operand.name)
@@ -70,7 +75,9 @@ class Replay:
         self._events: list[cl.Event] = []
         self._borrowed: list[Any] = []
         self._copies_in: list[tuple[int, Any, Any]] = []  # the place, our array, and its buffer
-        self._copies_out: list[tuple[int, Any, Any]] = []
+        self._copies_out: list[tuple[int, Any]] = []
+        self._downloads: list[tuple[cl.Buffer, Any]] = []
+        self._failures: Any = None
         self._launches: list[tuple[cl.Kernel, Launch]] = []
         self._changing: list[tuple[cl.Kernel, int, int, Callable[[Any], Any]]] = []
         outputs = [parameter.name for parameter in job.plan.recipe.signature.outputs]
@@ -104,6 +111,9 @@ class Replay:
                 converters[name] = functools.partial(host_argument, self.cluster.device)
             else:
                 values[name] = self._own_copy(operand, array, places.get(name))
+        if plan.recipe.can_fail:  # a mailbox with no room, whose head still counts
+            values |= {f"{FAILURES}:{part}": self._buffer(8) for part in ("tasks", "values")}
+            values |= {f"{FAILURES}:capacity": 0, f"{FAILURES}:head": self._watch_failures()}
         self._kept = values  # a kernel object does not keep its buffers alive
         for step in route.steps:
             kernel, count = (
@@ -119,6 +129,21 @@ class Replay:
             if count:
                 self._launches += [(kernel, each) for each in launches(route, plan, step, count, 0)]
 
+    def _watch_failures(self) -> Any:
+        device, staged = self.cluster.device, not self.cluster.in_place
+        self._failures = host_empty(device if staged else None, (2,), np.dtype(np.uint32))
+        self._failures.fill(0)
+        if not staged:
+            return host_argument(device, self._failures)
+        _write(self._queue, buffer := self._buffer(8), self._failures)
+        self._downloads.append((buffer, self._failures))
+        return buffer
+
+    @property
+    def failed(self) -> bool:
+        """Whether a task has failed, after which this replay is of no more use."""
+        return self._failures is not None and bool(self._failures[0])
+
     def _buffer(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.cluster.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
@@ -132,7 +157,9 @@ class Replay:
                 _write(self._queue, buffer, own)
         else:
             self._copies_in += [(place, own, buffer)] * operand.reads
-            self._copies_out += [(place, own, buffer)] * operand.writes
+            self._copies_out += [(place, own)] * operand.writes
+            if operand.writes and buffer is not None:
+                self._downloads.append((buffer, own))
             self.uploaded += own.nbytes * (staged and operand.reads)
             self.downloaded += own.nbytes * (staged and operand.writes)
         return host_argument(device, own.reshape(-1)) if buffer is None else buffer
@@ -149,9 +176,8 @@ class Replay:
                 events.append(_write(queue, buffer, own, 0, None, False))
         for kernel, launch in self._launches:
             events.append(cl.enqueue_nd_range_kernel(queue, kernel, *launch))
-        if self.downloaded:
-            for _, own, buffer in self._copies_out:
-                events.append(_read(queue, buffer, own, 0, None, False))
+        for buffer, own in self._downloads:
+            events.append(_read(queue, buffer, own, 0, None, False))
         queue.flush()
 
     def poll(self, deadline: float) -> bool:
@@ -168,7 +194,7 @@ class Replay:
         for event in self._events:
             event.wait()
         self._events.clear()
-        for place, own, _ in self._copies_out:
+        for place, own in self._copies_out:
             values[place][...] = own
 
     def end(self, failed: bool = False) -> None:

@@ -52,6 +52,8 @@ class Execution(Work):
         self.placed: dict[object, dict[str, Resident]] = {}
         """For each device, the arrays that were sent there before the first batch."""
         self.sizers: dict[Cluster, Sizer] = {}
+        self.streamed = False
+        """Whether it is one block of an `imap`."""
         self.spoiled = False
         """Whether a batch that did not count may have changed rows in place."""
         self.on_batch: Callable[[], None] | None = None
@@ -64,7 +66,7 @@ class Execution(Work):
         for cluster in self.clusters:
             route, placed = self.routes[cluster], self.placed[cluster.device]
             wanted, shares = self.settings.batch_size, len(self.clusters)
-            self.sizers[cluster] = Sizer(self.job, route, placed, wanted, shares)
+            self.sizers[cluster] = Sizer(self.job, route, placed, wanted, shares, self.streamed)
 
     def batch_size(self, cluster: Cluster) -> int:
         return self.sizers[cluster].batch_size

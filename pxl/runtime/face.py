@@ -16,7 +16,6 @@ from typing import Any, Protocol, TypeVar
 
 import trio
 
-from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import is_forked
 
 T = TypeVar("T")
@@ -36,12 +35,8 @@ class Face(abc.ABC):
     token: trio.lowlevel.TrioToken
     cancellation: type[BaseException] = trio.Cancelled
     """What the user's event loop raises in a task that it cancels, and then swallows."""
-    patience = 0.0003
-    """For how many seconds the user's side may poll the device, rather than hand a run over."""
-
-    def waits_for(self, cluster: Cluster) -> bool:
-        """Whether the user's side may block in the driver's own wait, rather than poll."""
-        return False
+    blocks = False
+    """Whether the user's side may wait for the device itself, rather than only poll it briefly."""
 
     @abc.abstractmethod
     def signal(self) -> Signal: ...

@@ -161,7 +161,7 @@ class Pipeline:
         )
         self._first_task += job.plan.count
         run = map._lifecycle(map._execution(job, settings), settings.stream)
-        run.seen = True
+        run.seen = run.execution.streamed = True
         run.watch_inputs = () if self._is_listed else map._signature.input_names[: len(parts)]
         self._scheduler.start(run)
         self._give(run)

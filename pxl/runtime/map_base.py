@@ -80,7 +80,11 @@ class MapBase(MapState):
         if settings.unwatched and not (self._preset or profiled):
             key = call_key(self._edition, values := [*args, *kwargs.values()], names)
             if repeat := scheduler.repeats.take(key, values):
-                return await self._repeat(repeat, values)
+                if await self._repeat(repeat, values):
+                    if len(places := repeat.replay.outputs) == 1:
+                        return values[places[0]]
+                    return tuple(values[place] for place in places) or None
+                del values[len(args) + len(names) :]
         job = self._bind(args, kwargs, settings)
         execution = self._execution(job, settings)
         try:
@@ -95,7 +99,8 @@ class MapBase(MapState):
         return job.outputs
 
     @trio.lowlevel.enable_ki_protection
-    async def _repeat(self, repeat: Repeat, values: list[Any]) -> Any:
+    async def _repeat(self, repeat: Repeat, values: list[Any]) -> bool:
+        """False if a task failed, and the call must be made the usual way."""
         scheduler, repeats, worked = self._scheduler, self._scheduler.repeats, False
         try:
             repeats.in_use.add(repeat)
@@ -103,16 +108,14 @@ class MapBase(MapState):
             scheduler.check_open()
             if not repeats.start(repeat, values):
                 await scheduler.face.run(_to_thread_shielded, repeats.finish, repeat, values, True)
-            worked = True
+            worked = not repeat.replay.failed
         finally:
             try:
                 repeats.give_back(repeat, worked)
             finally:  # here, because Ctrl-C can come as any Python function starts
                 repeats.in_use.discard(repeat)
         self._latest = (repeat.run, repeat.ledger)
-        if len(places := repeat.replay.outputs) == 1:
-            return values[places[0]]
-        return tuple(values[place] for place in places) or None
+        return worked
 
     def _try_shortcut(self, execution: Execution) -> Lifecycle | None:
         """Runs a small call here and now. Any other is returned, to be started."""

@@ -24,7 +24,7 @@ from pxl.planning.pace import BATCH_SECONDS
 from pxl.profiling.events import Kind, Row
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.execution import Execution, run_ids
-from pxl.runtime.face import Face
+from pxl.runtime.shortcut import POLL_SECONDS
 
 CALLS_TO_EARN = 8
 MAX_REPLAYS = 64
@@ -74,9 +74,9 @@ class Repeats:
     """A Repeat is taken out while it is in use, so each has one caller at a time."""
 
     def __init__(
-        self, recorder: Recorder, pool: OutputPool, programs: ProgramCache, face: Face
+        self, recorder: Recorder, pool: OutputPool, programs: ProgramCache, blocks: bool
     ) -> None:
-        self._recorder, self._pool, self._programs, self._face = recorder, pool, programs, face
+        self._recorder, self._pool, self._programs, self._blocks = recorder, pool, programs, blocks
         self._ready: dict[object, Repeat] = {}
         self._seen: dict[object, int] = {}
         self.in_use: set[Repeat] = set()
@@ -138,13 +138,14 @@ class Repeats:
             values.append(self._pool.empty(operand.shape, operand.dtype, operand.alignment))
         try:
             replay.start(values)
-            if not self._face.waits_for(replay.cluster) and not replay.poll(
-                perf_counter() + self._face.patience
-            ):
-                return False
+            # On a CPU, polling would take a core from the kernel.
+            waits = self._blocks and replay.cluster.kind == "cpu"
+            late = not waits and not replay.poll(perf_counter() + POLL_SECONDS)
         except DriverError as error:
             raise device_error("running a batch", error) from error
-        self.finish(repeat, values, False)
+        if late and not self._blocks:
+            return False
+        self.finish(repeat, values, late)
         return True
 
     def finish(self, repeat: Repeat, values: list[Any], late: bool) -> None:
@@ -153,6 +154,8 @@ class Repeats:
             replay.finish(values, late)
         except DriverError as error:
             raise device_error("running a batch", error) from error
+        if replay.failed:
+            return
         # The device's own timestamps would cost more than the call, so all of it counts as kernel.
         now, where, count = perf_counter(), replay.cluster.index, replay.count
         rows: list[Row] = [

@@ -35,9 +35,9 @@ class Scheduler:
         self.dispatcher = Dispatcher(face, clusters)
         self.recorder = Recorder([f"{cluster.name} ({cluster.driver})" for cluster in clusters])
         self.programs = ProgramCache()
-        self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face)
+        self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face.blocks)
         self.pool = OutputPool(self._trim_soon)
-        self.repeats = Repeats(self.recorder, self.pool, self.programs, face)
+        self.repeats = Repeats(self.recorder, self.pool, self.programs, face.blocks)
         self.router = Router(self.programs, self.spawn)
         self.placer = Placer(clusters, self.dispatcher, self.recorder, self.pool)
         self.runs: dict[Lifecycle, None] = {}

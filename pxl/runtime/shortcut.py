@@ -1,8 +1,8 @@
 """Runs a small call in the caller's own thread.
 
 Each hop between threads costs more than a small kernel does. So a call that fits one quick batch
-borrows a spare lane and polls it for a moment. If the batch is not done by then, the scheduler
-takes it over.
+borrows a spare lane. Blocking code waits for it. An event loop polls it for a moment, and if the
+batch is not done by then, the scheduler takes it over.
 """
 
 from __future__ import annotations
@@ -21,9 +21,12 @@ from pxl.opencl.programs import ProgramCache
 from pxl.opencl.routes import Route
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.ledger import Status, Yield
+from pxl.planning.pace import BATCH_SECONDS
 from pxl.runtime.execution import Execution
-from pxl.runtime.face import Face
 from pxl.runtime.sizing import moved_bytes, moving
+
+POLL_SECONDS = 0.0003
+"""How long an event loop may poll the device."""
 
 _LANES = 2
 _MAX_BYTES = (2 << 20) + (64 << 10)  # that the caller's thread may copy
@@ -31,9 +34,10 @@ _MAX_BYTES = (2 << 20) + (64 << 10)  # that the caller's thread may copy
 
 class Shortcut:
     def __init__(
-        self, lock: contextlib.AbstractContextManager[Any], programs: ProgramCache, face: Face
+        self, lock: contextlib.AbstractContextManager[Any], programs: ProgramCache, blocks: bool
     ) -> None:
-        self._lock, self._programs, self._face = lock, programs, face
+        self._lock, self._programs, self._blocks = lock, programs, blocks
+        self._longest = BATCH_SECONDS if blocks else 0.7 * POLL_SECONDS
         self._spare: dict[Cluster, list[Lane]] = {}
         self._out: dict[Execution, Lane] = {}
         self._open = True
@@ -75,8 +79,8 @@ class Shortcut:
         tasks = ledger.claim(ledger.total)
         try:
             batch = execution.start_batch(lane, cluster, tasks)
-            deadline = perf_counter() + self._face.patience
-            while not (self._face.waits_for(cluster) or lane.is_done()):
+            deadline = perf_counter() + POLL_SECONDS
+            while not (self._blocks or lane.is_done()):
                 if perf_counter() > deadline:
                     lane.expected = None
                     return functools.partial(self._finish, execution, lane, cluster, batch)
@@ -95,7 +99,7 @@ class Shortcut:
     def _suits(self, execution: Execution, route: Route) -> bool:
         job, cluster, count = execution.job, route.cluster, execution.ledger.total
         plan, most = job.plan, execution.settings.batch_size or route.pace.size
-        if not (job.in_memory and 0 < route.pace.per_task * count < 0.7 * self._face.patience):
+        if not (job.in_memory and 0 < route.pace.per_task * count < self._longest):
             return False
         if count > min(most, route.pace.ceiling, route.max_tasks) and not plan.launch:
             return False

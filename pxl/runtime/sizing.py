@@ -62,10 +62,19 @@ def check_fit(job: Job, cluster: Cluster) -> None:
 
 
 class Sizer:
-    """`wanted` is the user's batch size, and `shares` the number of clusters that the run has."""
+    """`wanted` is the user's batch size, and `shares` the number of clusters that the run has.
+
+    A run that is `streamed` overlaps with its neighbours, so it need not with itself.
+    """
 
     def __init__(
-        self, job: Job, route: Route, placed: Collection[str], wanted: int | None, shares: int
+        self,
+        job: Job,
+        route: Route,
+        placed: Collection[str],
+        wanted: int | None,
+        shares: int,
+        streamed: bool,
     ) -> None:
         self._job, self._route = job, route
         cluster, plan = route.cluster, job.plan
@@ -84,9 +93,10 @@ class Sizer:
             pinned = all(isinstance(a, HostArray) and cluster.is_pinned(a) for a in split)
             self._lanes = PINNED_DEPTH if pinned else cluster.depth
             if pinned:  # nothing is staged, so there is no cache to stay within
-                chunk = min(max(moved // 64, cluster.chunk), 2 * cluster.chunk)
+                even = moved + fixed if streamed else moved // 64
+                chunk = min(max(even, cluster.chunk), 2 * cluster.chunk)
             else:
-                chunk = min(max(moved // self._lanes, MIN_CHUNK_BYTES, 8 * fixed), cluster.chunk)
+                chunk = min(max(moved // 8, MIN_CHUNK_BYTES, 8 * fixed), cluster.chunk)
             self.chunk = max(-(-chunk * plan.count // (moved + fixed)), 1)
         self.update()
 
