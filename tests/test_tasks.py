@@ -92,6 +92,7 @@ MODULE = pxl.Module(
         for (int k = 0; k < 1; k++) pxl_each(i, N) y[i] = after;
     }
 
+    task halves(in float x[2], in double y, out double *z) { *z = x[0] / 2 + x[1] / x[0] + y / 2; }
     task root(in float x, out float *r) { if (x < 0) pxl_fail(3); *r = sqrt(x); }
     task total(in float row[N], sum double *s) { for (int i = 0; i < N; i++) pxl_add(s, row[i]); }
     """,
@@ -200,6 +201,14 @@ def test_sliding_windows_move_about_once(any_rt, shape):
     assert m.stats().bytes_uploaded < 3 * image.nbytes
     flipped = windows[..., ::-1, :, :, ::-1]
     assert_array_equal(m(flipped), (flipped * weights).sum((-2, -1)))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", ">u2"])
+def test_narrow_inputs_move_as_they_are_and_compute_as_declared(any_rt, dtype):
+    x = rng.integers(1, 127, (1001, 2)).astype(dtype)
+    m = any_rt.map(MODULE["halves"])
+    assert_allclose(m(x, x[:, 1]), x[:, 0] / 2 + x[:, 1] / x[:, 0] + x[:, 1] / 2, rtol=1e-6)
+    assert m.stats().bytes_uploaded <= 1.5 * x.nbytes
 
 
 def test_broadcasting(any_rt):

@@ -15,7 +15,7 @@ from pxl.functions.shapes import Shape, Shapes, infer_shapes
 from pxl.functions.signature import Parameter, Role, Signature
 from pxl.functions.stages import Recipe
 from pxl.functions.teams import Target
-from pxl.functions.variants import stage_variants
+from pxl.functions.variants import narrow_inputs, stage_variants
 from pxl.functions.windows import element_strides, find_windows
 from pxl.functions.wrapper import Argument
 
@@ -101,7 +101,9 @@ class Function:
             and (found := element_strides(self.recipe.parameters[name], shapes, array)) is not None
         }
         windows = find_windows(self.recipe, shapes, strides, set(), 2**62)
-        variants = stage_variants(self.recipe, shapes, windows)
+        variants = stage_variants(
+            self.recipe, shapes, windows, narrow_inputs(self.recipe, arrays, windows)
+        )
         pairs = zip(self.recipe.stages, variants, strict=True)
         return [
             lower(stage.definition, variant, target or Target()) for stage, (variant, _) in pairs

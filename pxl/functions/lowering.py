@@ -60,7 +60,9 @@ def lower(definition: Definition, variant: Variant, target: Target) -> Kernel:
 
     geometry = fit(definition, body, variant, target)
     wrapper = Wrapper(definition, body, variant, geometry)
-    rewriter = Rewriter(definition, body, geometry, wrapper.row_strides, wrapper.watched)
+    rewriter = Rewriter(
+        definition, body, geometry, wrapper.row_strides, wrapper.watched, wrapper.widened
+    )
     tokens = code.outline.source.tokens
     start, brace, end = (tokens[i] for i in (header.start, header.body[0], header.body[-1]))
     sizes = [

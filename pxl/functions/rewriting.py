@@ -32,7 +32,10 @@ def explain_code(definition: Definition, code: int) -> str | None:
 
 
 class Rewriter:
-    """`strides` has C for the steps of rows with gaps. Writes to `watched` outputs are noted."""
+    """`strides` has C for the steps of rows with gaps.
+
+    Writes to `watched` outputs are noted, and `widened` inputs are stored in a narrower type.
+    """
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class Rewriter:
         geometry: Geometry,
         strides: Mapping[str, list[str]],
         watched: set[str],
+        widened: set[str],
     ) -> None:
         self._source = definition.code.outline.source
         self._checked = definition.code.checked
@@ -48,7 +52,7 @@ class Rewriter:
         self._body = body
         self._geometry = geometry
         self._strides = strides
-        self._watched = watched
+        self._watched, self._widened = watched, widened
         self._exit: str | None = None  # where a member that fails inside a block goes
         self._exit_used = False
         self._synced_at = body.span.start + 1
@@ -68,7 +72,7 @@ class Rewriter:
             form, use = self._body.forms.get(index), self._body.uses.get(index)
             if form and form.name not in COMBINATIONS:
                 replaced, new = form.span, self._forms[form.name](form)
-            elif use and (self._checked or use.array.name in self._strides):
+            elif use and (self._checked or use.array.name in {*self._strides, *self._widened}):
                 replaced, new = use.span, self._element(use)
             else:
                 index += 1
@@ -109,7 +113,7 @@ class Rewriter:
                 code += f"for (; pxl_at < pxl_n; pxl_at++) {{ {step} }}"
             else:  # full rounds need no test of the index, so they load and store whole vectors
                 code += "PXL_UNROLL " * self._is_short(form)
-                code += f"for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) "
+                code += "for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) "
                 code += f"{{ {self._prefetches(form)}{step} }}"
                 code += f" if (pxl_at + pxl_member < pxl_n) {{ {step} }}"
         words = {source.text_at(index) for index in form.span}
@@ -178,6 +182,8 @@ class Rewriter:
             )
             return f"{array.name}[{' + '.join(terms)}]"
         element = array.name + "".join(f"[{index}]" for index in indices or ["0"])
+        if array.name in self._widened:
+            return f"(({array.element.name}){element})"
         if use.assigned and array.name in self._watched:
             row = f"(global {array.element.name} *){array.name}"
             note = f"pxl_{array.name}_written[pxl_to - {row}] = 1"

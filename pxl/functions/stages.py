@@ -65,6 +65,20 @@ class Recipe:
     def channels(self) -> tuple[Parameter, ...]:
         return self.signature.having(Role.MESSAGE)
 
+    def is_only_subscripted(self, name: str, lifted: bool = True) -> bool:
+        """Whether the code takes no pointer into the array, and so cannot tell how it is stored.
+
+        Unless `lifted`, no stage that uses it may be lifted either.
+        """
+        return all(
+            (body := stage.definition.body)
+            and p.name not in body.escaped
+            and (lifted or not stage.lift)
+            for stage in self.stages
+            for used, p in stage.parameters
+            if used == name
+        )
+
     @functools.cached_property
     def digest(self) -> str:
         """Equal for recipes that run the same code, in any process."""

@@ -5,12 +5,15 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import attrs
+import numpy as np
 
+from pxl.functions.elements import Element, c_name, device_dtype
 from pxl.functions.extents import is_compiled
 from pxl.functions.shapes import RAGGED, Shapes
-from pxl.functions.signature import SPLIT
+from pxl.functions.signature import SPLIT, Role
 from pxl.functions.stages import Recipe
 from pxl.functions.windows import Window
 
@@ -36,6 +39,8 @@ class Layout:
     task_strides: tuple[int | None, ...] = ()
     row_strides: tuple[int | None, ...] | None = None
     """None where rows are contiguous."""
+    stored_as: str | None = None
+    """A narrower type that the kernel widens as it reads."""
 
 
 @attrs.frozen(cache_hash=True)
@@ -58,10 +63,28 @@ class Variant:
     group: int | None = None
 
 
+def narrow_inputs(
+    recipe: Recipe, arrays: Mapping[str, Any], windows: Collection[str]
+) -> dict[str, Element]:
+    """The 8-bit and 16-bit inputs, such as images, that can reach the kernel as they are."""
+    found = {}
+    for name, array in arrays.items():
+        parameter, dtype = recipe.parameters[name], getattr(array, "dtype", None)
+        element = parameter.element
+        if parameter.role is not Role.IN or name in windows or not isinstance(dtype, np.dtype):
+            continue
+        narrow = dtype.kind in "iu" and dtype.itemsize <= 2 < element.size
+        real = element.dtype.kind in "iuf" and element.lanes == 1
+        if narrow and real and RAGGED not in array.shape and recipe.is_only_subscripted(name):
+            found[name] = Element(c_name(dtype), device_dtype(dtype))
+    return found
+
+
 def stage_variants(
     recipe: Recipe,
     shapes: Shapes,
     windows: Mapping[str, Window],
+    narrow: Mapping[str, Element],
     resident: Collection[str] = (),
     longest_row: int = 0,
 ) -> list[tuple[Variant, dict[str, int]]]:
@@ -90,9 +113,9 @@ def stage_variants(
             elif RAGGED in row:
                 layout = Layout(Form.RAGGED, offset=True)
             else:
-                layout = Layout(
-                    Form.ROWS if parameter.role in SPLIT else Form.WHOLE, name in resident
-                )
+                form = Form.ROWS if parameter.role in SPLIT else Form.WHOLE
+                stored_as = narrow[name].name if name in narrow else None
+                layout = Layout(form, name in resident, stored_as=stored_as)
             layouts.append((parameter.name, layout))
         variant = Variant(
             extents=tuple(

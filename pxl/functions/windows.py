@@ -114,20 +114,10 @@ def find_windows(
         window = Window(shapes.tasks, steps[:rank], row, steps[rank:])
         saves = 2 * window.span(0, count)[1] <= count * math.prod(row)
         fits = window.reach * parameter.element.size <= max_bytes
-        usable = window.rows_are_contiguous or _only_subscripted(recipe, name)
+        usable = window.rows_are_contiguous or recipe.is_only_subscripted(name, lifted=False)
         if name in required or (saves and fits and usable):
             found[name] = window
     return _merge_axes(found, shapes.tasks)
-
-
-def _only_subscripted(recipe: Recipe, name: str) -> bool:
-    """Whether the code never takes a pointer into the row, and so cannot tell that it has gaps."""
-    return all(
-        not stage.lift and stage.definition.body and p.name not in stage.definition.body.escaped
-        for stage in recipe.stages
-        for used, p in stage.parameters
-        if used == name
-    )
 
 
 def _merge_axes(windows: dict[str, Window], tasks: Shape) -> dict[str, Window]:

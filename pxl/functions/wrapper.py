@@ -58,6 +58,7 @@ class Wrapper:
         self.workspace: list[tuple[str, int]] = []
         self.row_strides: dict[str, list[str]] = {}
         self.watched: set[str] = set()
+        self.widened: set[str] = set()
         self._offered: dict[str, str] = {}  # possible arguments; those that the code uses are kept
         self._passed: dict[str, str] = {}  # the task function's parameters, and what each is given
         self._opening: list[str] = []  # once for each work-item
@@ -185,7 +186,9 @@ class Wrapper:
             self._sum(parameter, self._geometry.totals[name])
             return
         layout = self._layouts[name]
-        pointed = f"global {'const ' * (parameter.role not in WRITTEN)}{kind}"
+        pointed = f"global {'const ' * (parameter.role not in WRITTEN)}{layout.stored_as or kind}"
+        if layout.stored_as and parameter.extents:
+            self.widened.add(name)
         self._offered[name] = f"{pointed} *"
         for extent in parameter.extents[:1]:
             if layout.form is Form.RAGGED:

@@ -13,7 +13,7 @@ from pxl.functions.ragged import Ragged
 from pxl.functions.shapes import RAGGED, Shape, Shapes, infer_shapes
 from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.stages import Recipe
-from pxl.functions.variants import Form, Variant, stage_variants
+from pxl.functions.variants import Form, Variant, narrow_inputs, stage_variants
 from pxl.functions.windows import Window, element_strides, find_windows
 from pxl.planning.arguments import Local, check_array
 from pxl.planning.arrays import Resident, address, is_direct
@@ -98,17 +98,21 @@ def make_plan(
         and (found := element_strides(recipe.parameters[name], shapes, array)) is not None
     }
     windows = find_windows(recipe, shapes, strides, resident & broadcast, budget // 4)
+    narrow = narrow_inputs(recipe, arrays, windows)
+    parameters = recipe.parameters | {
+        name: attrs.evolve(recipe.parameters[name], element=e) for name, e in narrow.items()
+    }
     operands = [
         _operand(
             parameter, shapes, arrays.get(name), windows.get(name), budget, bool(recipe.channels)
         )
-        for name, parameter in recipe.parameters.items()
+        for name, parameter in parameters.items()
         if parameter.role not in _NOT_ARRAYS
     ]
     longest = max(
         (array.longest for array in arrays.values() if isinstance(array, Ragged)), default=0
     )
-    stages = tuple(stage_variants(recipe, shapes, windows, resident, longest))
+    stages = tuple(stage_variants(recipe, shapes, windows, narrow, resident, longest))
     steps = {
         o.name: arrays[o.name].longest if o.name in arrays else longest
         for o in operands

@@ -86,7 +86,10 @@ class Sizer:
         if route.mailboxes:
             self._most = min(self._most, _MAX_MESSAGE_BATCH)
             self._side_bytes += sum(8 + element.size for element in route.mailboxes.values())
-        self.chunk, self._lanes = plan.count, 2  # one batch runs while the next is made ready
+        # A GPU runs one batch while the next is made ready. On a CPU they would only share the
+        # cores, so there is one at a time, which can then be longer.
+        self._alone = cluster.in_place and not self._moving
+        self.chunk, self._lanes = plan.count, 1 if self._alone else 2
         fixed = moved_bytes(job, self._moving, 0, 1)
         if (moved := moved_bytes(job, self._moving, 0, plan.count) - fixed) > 0:
             split = (job.arrays[o.name] for o in self._moving if o.form is not Form.WHOLE)
@@ -105,7 +108,8 @@ class Sizer:
         route, pace, plan = self._route, self._route.pace, self._job.plan
         if not (size := self._wanted):
             # A round number of work-groups leaves no core with an odd one to finish.
-            timed = pace.size - pace.size % (1 << max(pace.size.bit_length() - 3, 0))
+            timed = pace.size * 9 // 4 if self._alone else pace.size
+            timed -= timed % (1 << max(timed.bit_length() - 4, 0))
             size = min(max(timed, self._least), self._most)
             if not (pace.heavy and route.cluster.kind == "gpu"):
                 size = min(size, self.chunk)
