@@ -11,7 +11,8 @@ import scipy.special
 import pxl
 from benchmarks.harness import close_to, optional
 
-KERNELS = pxl.Module.from_file(Path(__file__).with_name("kernels.cl"))
+KERNELS_FILE = Path(__file__).resolve().with_name("kernels.cl")
+KERNELS = pxl.Module.from_file(KERNELS_FILE)
 CENTRES = np.random.default_rng(1).random((64, 16), np.float32)
 
 

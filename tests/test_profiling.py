@@ -68,6 +68,8 @@ def test_a_profile_follows_each_batch(driver):
     steps = profile.query(["upload", "kernel", "download"], run=runs[1].id, cluster=0)
     assert [step.kind for step in steps] == ["upload", "kernel", "download"]
     assert all(a.end <= b.start + 1e-6 for a, b in itertools.pairwise(steps))
+    (staging, _) = profile.query("stage", run=runs[1].id)
+    assert staging.end <= steps[0].start + 1e-6
     (whole,) = profile.query("run", run=runs[1].id)
     assert whole.start - 1e-3 <= steps[0].start <= steps[-1].end <= whole.end + 1e-3
     assert profile.query("run", start=whole.end - 1e-9) == [whole]

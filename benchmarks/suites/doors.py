@@ -11,17 +11,8 @@ import numpy as np
 
 import pxl
 from benchmarks.harness import close_to, optional
+from benchmarks.workloads import KERNELS, KERNELS_FILE
 
-SOURCE = """
-team task softmax(in float x[N], out float y[N]) {
-    float top = -INFINITY, total = 0;
-    pxl_each(i, N) top = fmax(top, x[i]);
-    top = pxl_max(top);
-    pxl_each(i, N) total += y[i] = exp(x[i] - top);
-    total = pxl_sum(total);
-    pxl_each(i, N) y[i] /= total;
-}
-"""
 SCRIPT = """
 import sys
 import numpy as np
@@ -46,7 +37,7 @@ def rows(mib):
 
 
 def on_dask(bench, da):
-    function = pxl.Module(SOURCE)["softmax"]
+    function = KERNELS["softmax"]
     ours, by_hand = pxl.dask.map(function), pxl.sync.map(function)
     for total, chunk in [(8, 2)] if bench.quick else [(64, 1), (256, 16), (512, 128)]:
         if not bench.wants(name := f"dask, {total} MiB in chunks of {chunk}"):
@@ -70,7 +61,6 @@ def on_dask(bench, da):
 
 def as_a_command(bench, folder):
     """Whole processes, from start to exit, with the files in the page cache."""
-    (folder / "softmax.cl").write_text(SOURCE)
     (folder / "script.py").write_text(SCRIPT)
 
     # Both start from compiled bytecode, as installed packages do, whatever this environment says.
@@ -87,7 +77,7 @@ def as_a_command(bench, folder):
         np.save(folder / "x.npy", data := rows(mib))
         bench.compare(
             name,
-            lambda: process("-m", "pxl", "run", "softmax.cl", "x.npy", "-o", "y.npy"),
+            lambda: process("-m", "pxl", "run", f"{KERNELS_FILE}:softmax", "x.npy", "-o", "y.npy"),
             {"numpy script": lambda: process("script.py", "x.npy", "y.npy")},
             close_to(softmax(data), atol=1e-8),
             nbytes=data.nbytes,

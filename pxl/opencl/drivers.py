@@ -86,6 +86,7 @@ class Device:
         )
         # PoCL's CPU devices use host memory as it is, at any alignment. Intel's would copy it.
         self.shares_memory = self.takes_pointers or (cpu and self.vendor == "PoCL")
+        self.balances_cores = cpu and self.vendor == "Intel"  # PoCL deals work-groups in blocks
         self.wait_spins = self.vendor == "NVIDIA"
         # Seen to use a mapped USE_HOST_PTR buffer's memory as it is, and leave its contents alone.
         self.pins_in_place = self.vendor == "NVIDIA" or (cpu and self.vendor == "PoCL")

@@ -78,12 +78,13 @@ class Lane(abc.ABC):
         self._afterwards: list[tuple[HostArray, int, NDArray[Any]]] = []
         self._borrowed: list[Any] = []
         self._reads_caller = False
-        self.began = 0.0
+        self.began = self._empty_at = 0.0  # the latter is when the queue was last seen empty
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
     def begin(self, run: int) -> None:
         self.run, self.rows, self.kernel_seconds, self.moved, self.expected = run, [], 0.0, 0, 0.0
-        self._reads_caller, self.began = False, perf_counter()
+        self._reads_caller = False
+        self.began = self._empty_at = perf_counter()
 
     @abc.abstractmethod
     def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
@@ -144,6 +145,8 @@ class Lane(abc.ABC):
     def note_time(self, kind: int, since: float, tasks: int, nbytes: int) -> None:
         now = perf_counter()
         self.rows.append((kind, self.run, self.cluster, self.number, since, now, tasks, nbytes))
+        if not self._events:
+            self._empty_at = now
 
     def end(self, failed: bool = False) -> None:
         """Lets go of the caller's memory. After an error, that means waiting for the queue."""
@@ -184,8 +187,8 @@ class Lane(abc.ABC):
 
     def _time_events(self) -> None:
         events, now = self._events, perf_counter()
-        # The clocks drift, but a command is queued after its batch begins, and ends before now.
-        earliest = self.began - events[0][0].get_profiling_info(_QUEUED) * 1e-9
+        # The clocks drift, but these commands were queued after `_empty_at`, and ended before now.
+        earliest = self._empty_at - events[0][0].get_profiling_info(_QUEUED) * 1e-9
         latest = now - events[-1][0].get_profiling_info(_END) * 1e-9
         clock = self._clock = min(max(self._clock, earliest), latest)
         for event, kind, nbytes in events:

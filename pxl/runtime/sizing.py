@@ -86,9 +86,13 @@ class Sizer:
         if route.mailboxes:
             self._most = min(self._most, _MAX_MESSAGE_BATCH)
             self._side_bytes += sum(8 + element.size for element in route.mailboxes.values())
-        # A GPU runs one batch while the next is made ready. On a CPU they would only share the
-        # cores, so there is one at a time, which can then be longer.
-        self._alone = cluster.in_place and not self._moving
+        # A second batch hides the host's work for the first. With little of that, on a driver that
+        # keeps its cores evenly loaded, one batch at a time is better, since it can be longer.
+        self._alone = (
+            cluster.in_place
+            and cluster.device.balances_cores
+            and not (self._moving or route.mailboxes)
+        )
         self.chunk, self._lanes = plan.count, 1 if self._alone else 2
         fixed = moved_bytes(job, self._moving, 0, 1)
         if (moved := moved_bytes(job, self._moving, 0, plan.count) - fixed) > 0:
