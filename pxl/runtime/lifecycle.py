@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pxl.runtime.scheduler import Scheduler
 
 _GRACE_SECONDS = 0.1
-_REPORT_SECONDS = 0.05
+_REPORT_SECONDS = 0.1
 
 
 class _Callback:
@@ -178,7 +178,7 @@ class Lifecycle:
                     if last:
                         return
                     if not settings.on_message:  # a report for each batch would slow the device
-                        with trio.move_on_after(min((perf_counter() - began) / 4, _REPORT_SECONDS)):
+                        with trio.move_on_after(min(perf_counter() - began, _REPORT_SECONDS)):
                             await self.released.wait()
                     await self._news.wait()
         except trio.Cancelled:
