@@ -125,9 +125,10 @@ def check_array(parameter: Parameter, array: Any) -> None:
             "declare another type"
         )
     if needed.kind == "c" and own.kind != "c" and (parameter.any_shape or array.shape[-1:] == (2,)):
+        pairs = f"{name}.view(np.{needed})" + "[..., 0]" * (array.shape[-1:] == (2,))
         raise TypeError(
             f"'{name}' is real, and could mean pairs or real parts for a {parameter.element.name}: "
-            f"pass {name}.view(np.{needed}) or {name}.astype(np.{needed})"
+            f"pass {pairs} or {name}.astype(np.{needed})"
         )
     memory = array.values if isinstance(array, Ragged) else array
     if writes and isinstance(memory, np.ndarray):
