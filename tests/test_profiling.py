@@ -43,7 +43,7 @@ def test_stats_count_what_ran(any_rt):
 def test_stats_name_the_limiting_phase(any_rt):
     any_rt.map(MODULE["slow"])(X[:2000])
     m = any_rt.map(MODULE["slow"])
-    m(X[:2000])
+    m(X)
     assert m.stats().limit == "kernel"
 
 

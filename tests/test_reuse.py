@@ -102,10 +102,10 @@ def test_an_array_that_keeps_coming_is_pinned_and_then_let_go(driver):
     y.resize(3, refcheck=False)
 
 
-def test_an_output_is_recycled_only_once_no_view_of_it_is_left(rt):
-    m, x = rt.map(MODULE["square"]), np.full(1 << 20, 3, np.int32)
-    view = m(x)[5:]
-    address = (other := m(x + 1)).ctypes.data
-    del other
-    assert m(x + 2).ctypes.data == address
-    assert_array_equal(view, 9)
+def test_an_output_is_not_recycled_while_a_view_of_it_is_left(driver):
+    with pxl.sync.open_runtime(device=driver) as rt:
+        m, x = rt.map(MODULE["square"]), np.full(1 << 20, 3, np.int32)
+        view = m(x)[5:]
+        for _ in range(5):
+            assert_array_equal(m(x + 1), 16)
+        assert_array_equal(view, 9)

@@ -172,7 +172,9 @@ class _Search:
                         self._execution(), self._cluster, candidate
                     )
                     await self._time(route)  # the first pays for the driver's own warm-up
-                    if (taken := await self._time(route)) > fastest * _HOPELESS:
+                    slow = (taken := await self._time(route)) > fastest * _HOPELESS
+                    # An answer that depends on the team's size is a fault worth reporting.
+                    if slow and name != "team_size":
                         continue
                     same = await trio.to_thread.run_sync(_agree, expected, await self._answer())
                 except Error:
@@ -180,7 +182,9 @@ class _Search:
                 if not same:
                     rejected += 1
                     continue
-                for _ in range(_TIMINGS - 2):  # in turn, so that a noisy moment hits both
+                for _ in range(
+                    0 if slow else _TIMINGS - 2
+                ):  # in turn, so that a noisy moment hits both
                     fastest, taken = (
                         min(fastest, await self._time(best_route)),
                         min(taken, await self._time(route)),
