@@ -46,6 +46,14 @@ def sleep_until_done(event: cl.Event, expected: float) -> None:
         pause = 0.9 * expected - waited if waited < 1.1 * expected else waited / 16
 
 
+def drain(queue: cl.CommandQueue, events: list[Any], failed: bool) -> None:
+    """Waits for commands that nobody has waited for, and only then drops their `events`."""
+    if events or failed:  # Ctrl-C can come between a command and the note of it
+        with contextlib.suppress(cl.Error):  # the first error has been reported
+            queue.finish()
+        events.clear()
+
+
 def host_argument(device: Device, memory: NDArray[Any]) -> Any:
     """A kernel argument that is the host memory itself."""
     if device.takes_pointers:
@@ -150,10 +158,7 @@ class Lane(abc.ABC):
 
     def end(self, failed: bool = False) -> None:
         """Lets go of the caller's memory. After an error, that means waiting for the queue."""
-        if self._events or failed:  # Ctrl-C can come between a command and the note of it
-            with contextlib.suppress(cl.Error):  # the first error has been reported
-                self.queue.finish()
-            self._events.clear()
+        drain(self.queue, self._events, failed)
         self._afterwards.clear()
         self._borrowed.clear()
 

@@ -106,9 +106,8 @@ class Pins:
         with self._lock:
             for key in list(self._mappings):
                 entry = self._entries[key]
-                array = (
-                    entry.array()
-                )  # which outlives the buffer, whatever order that frees things in
+                # This outlives the buffer, whatever order that frees things in.
+                array = entry.array()
                 if (
                     time.monotonic() - entry.used >= seconds
                     or sys.getrefcount(array) <= _OUR_REFERENCES

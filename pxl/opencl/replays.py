@@ -7,7 +7,6 @@ copies its arrays in, launches, and copies the results out.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from time import perf_counter
@@ -22,7 +21,7 @@ from pxl.functions.wrapper import FAILURES
 from pxl.opencl.batches import set_argument
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
-from pxl.opencl.lanes import host_argument, is_done, sleep_until_done
+from pxl.opencl.lanes import drain, host_argument, is_done, sleep_until_done
 from pxl.opencl.launches import Launch, launches
 from pxl.opencl.memory import host_empty
 from pxl.opencl.routes import Route
@@ -198,8 +197,5 @@ class Replay:
             values[place][...] = own
 
     def end(self, failed: bool = False) -> None:
-        if self._events or failed:  # Ctrl-C can come between a command and the note of it
-            with contextlib.suppress(cl.Error):  # the first error has been reported
-                self._queue.finish()
-            self._events.clear()
+        drain(self._queue, self._events, failed)
         self._borrowed.clear()

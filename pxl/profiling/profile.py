@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import os
 import threading
@@ -118,3 +119,22 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<pxl.Profile of {len(self):,} events, {self.dropped:,} dropped>"
+
+
+class Profiled(abc.ABC):
+    """A Map or a Runtime: something that can keep a profile."""
+
+    @property
+    @abc.abstractmethod
+    def profile(self) -> Profile:
+        """The events since `enable_profiling`."""
+
+    def enable_profiling(
+        self, events: Literal["host", "device", "both"] = "both", *, capacity: int = 100_000
+    ) -> None:
+        """Keeps the latest `capacity` events of the host, the device or both, in `profile`."""
+        self.profile.enable(events, capacity)
+
+    def disable_profiling(self) -> None:
+        """Stops adding to `profile`."""
+        self.profile.disable()

@@ -122,17 +122,14 @@ class Execution(Work):
         self.spoiled |= batch.launched and bool(changed or job.overwritten)
 
     def settle(self, cluster: Cluster, tasks: range, result: Yield | BaseException | None) -> None:
-        if isinstance(result, OUT_OF_MEMORY):
-            if len(tasks) > 1 and not (self.spoiled or self.job.plan.launch or self.on_inputs_read):
-                route = self.routes[cluster]
-                route.pace.ceiling = min(route.pace.ceiling, len(tasks) // 2 * route.widest_fan)
-                self.ledger.give_back(tasks)
-                result = None
-            else:
-                result = device_error("allocating memory", result)
-                super().settle(cluster, tasks, result)
-        else:
+        if not isinstance(result, OUT_OF_MEMORY):
             super().settle(cluster, tasks, result)
+        elif len(tasks) > 1 and not (self.spoiled or self.job.plan.launch or self.on_inputs_read):
+            route = self.routes[cluster]
+            route.pace.ceiling = min(route.pace.ceiling, len(tasks) // 2 * route.widest_fan)
+            self.ledger.give_back(tasks)
+        else:
+            super().settle(cluster, tasks, device_error("allocating memory", result))
         if sizer := self.sizers.get(cluster):
             sizer.update()
         if self.on_batch:

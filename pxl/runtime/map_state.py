@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Literal, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, overload
 
 import attrs
 
@@ -15,7 +15,7 @@ from pxl.opencl.memory import adopt_pyopencl_array
 from pxl.planning.arrays import Resident
 from pxl.planning.job import Binder
 from pxl.planning.ledger import Ledger, Messages, Progress, Status
-from pxl.profiling.profile import Profile
+from pxl.profiling.profile import Profile, Profiled
 from pxl.profiling.recorder import Account
 from pxl.profiling.stats import Stats
 from pxl.runtime.device_array import DeviceArrayBase
@@ -44,7 +44,7 @@ class _Setting(Generic[T]):
         map._configure(attrs.evolve(map._settings, **{self._name: value}))  # type: ignore[arg-type]
 
 
-class MapState:
+class MapState(Profiled):
     """What a Map has in every face. A change of a setting holds from the next run on."""
 
     batch_size = _Setting[int | None]()
@@ -134,16 +134,6 @@ class MapState:
     def profile(self) -> Profile:
         """The events since `enable_profiling`."""
         return self._account.profile
-
-    def enable_profiling(
-        self, events: Literal["host", "device", "both"] = "both", *, capacity: int = 100_000
-    ) -> None:
-        """Keeps the latest `capacity` events of the host, the device or both, in `profile`."""
-        self.profile.enable(events, capacity)
-
-    def disable_profiling(self) -> None:
-        """Stops adding to `profile`."""
-        self.profile.disable()
 
     def stats(self) -> Stats:
         """Totals and times for all the Map's runs so far."""

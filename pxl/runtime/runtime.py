@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
+from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 import numpy as np
 import trio
@@ -22,7 +22,7 @@ from pxl.opencl.drivers import check_not_forked
 from pxl.opencl.memory import device_empty, host_empty
 from pxl.planning.arguments import as_array
 from pxl.profiling.exports import check_suffix
-from pxl.profiling.profile import Profile
+from pxl.profiling.profile import Profile, Profiled
 from pxl.profiling.stats import Stats
 from pxl.runtime.device_array import DeviceArray, DeviceArrayBase
 from pxl.runtime.face import Face, TrioFace
@@ -44,7 +44,7 @@ class RuntimeOptions(TypedDict, total=False):
     staged: bool | None
 
 
-class RuntimeBase:
+class RuntimeBase(Profiled):
     """What a Runtime has in every face."""
 
     _array_type: ClassVar[type[DeviceArrayBase]]
@@ -91,16 +91,6 @@ class RuntimeBase:
     def profile(self) -> Profile:
         """The events of all Maps and transfers since `enable_profiling`."""
         return self._scheduler.recorder.overall.profile
-
-    def enable_profiling(
-        self, events: Literal["host", "device", "both"] = "both", *, capacity: int = 100_000
-    ) -> None:
-        """Keeps the latest `capacity` events of the host, the device or both, in `profile`."""
-        self.profile.enable(events, capacity)
-
-    def disable_profiling(self) -> None:
-        """Stops adding to `profile`."""
-        self.profile.disable()
 
     def stats(self) -> Stats:
         """Totals and times for all runs so far."""
