@@ -294,9 +294,6 @@ def test_ctrl_c_at_each_point_of_a_small_blocking_call(cpu, spy, way):
     tried, x = set(), np.array(2, np.int32)
     with pxl.sync.open_runtime(**cpu) as rt:
         scheduler = rt._scheduler
-        # Watching slows a call down, so it is told which way to go.
-        scheduler.shortcut._patience = 0.0002 if way == "handed over" else 1.0
-        scheduler.repeats._patience = 1.0
         m = rt.map(MODULE["churn"])
         call = m.submit if way == "submitted" else m
         while True:

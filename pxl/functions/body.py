@@ -50,6 +50,8 @@ class Use:
     span: range
     subscripts: list[range]
     assigned: bool
+    dealer: Form | None
+    """The `pxl_each` whose index is its one subscript, so that it is this member's own."""
 
 
 class Body:
@@ -169,6 +171,12 @@ class Body:
             )
         return places[0] if places else None
 
+    def is_short(self, block: Form) -> bool:
+        """Whether the statement of a `pxl_each` is simple enough to be unrolled."""
+        assert block.statement
+        words = {self._source.text_at(index) for index in block.statement}
+        return len(block.statement) <= 64 and not words & {"for", "while", "do"}
+
     def _check_target(self, form: Form) -> None:
         token, target = self._token(form.span.start), self.target(form)
         self._target = form.arguments[0]
@@ -258,8 +266,9 @@ class Body:
         declared = array is None and starred and self._token(index - 2).kind == "name"
         reaches = bool(subscripts) or starred or arrow
         assigned = reaches and not declared and is_assigned(source, span)
+        dealer = self._block if self._is_own(subscripts) else None
         if array and complete and not arrow and all(subscripts):
-            self.uses[span.start] = Use(array, span, subscripts, assigned)
+            self.uses[span.start] = Use(array, span, subscripts, assigned, dealer)
         if array and (is_pointer or arrow):
             self.escaped.add(array.name)
         if array and not self._is_written(array.name):
@@ -272,7 +281,7 @@ class Body:
             if assigned or (is_pointer and not is_value and self._lends_for_writing(span)):
                 raise self._unguarded(index, token.text)
             self.read_between_blocks = True
-        if array and not self._is_own(subscripts):
+        if array and not dealer:
             self.shared.add(array.name)
 
     def _is_own(self, subscripts: list[range]) -> bool:

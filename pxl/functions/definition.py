@@ -16,6 +16,8 @@ from pxl.functions.headers import Outline
 from pxl.functions.signature import Role, Signature
 from pxl.functions.source import Source
 
+_LOOPS = frozenset({"for", "while", "goto"})
+
 
 @attrs.frozen(eq=False)
 class Code:
@@ -82,6 +84,18 @@ class Definition:
     @functools.cached_property
     def can_fail(self) -> bool:
         return self.body is not None and (self.code.checked or "pxl_fail" in self.body.names)
+
+    @functools.cached_property
+    def is_bounded(self) -> bool:
+        """Whether the extents alone limit a task's time: it has no loop but `pxl_each`."""
+        source, bodies = self.code.outline.source, self.code.bodies.values()
+        if not self.body or not all(
+            w and w.names <= set(self.extent_names) for w in self.body.widths
+        ):
+            return False
+        in_tasks = {index for body in bodies for index in body.span}
+        words = {token.text for index, token in enumerate(source.tokens) if index not in in_tasks}
+        return _LOOPS.isdisjoint(self.body.names | words | source.names_behind(words))
 
     @functools.cached_property
     def extent_names(self) -> tuple[str, ...]:

@@ -72,6 +72,8 @@ class Rewriter:
             form, use = self._body.forms.get(index), self._body.uses.get(index)
             if form and form.name not in COMBINATIONS:
                 replaced, new = form.span, self._forms[form.name](form)
+            elif use and use.array.name in self._geometry.held:
+                replaced, new = use.span, f"{use.array.name}[pxl_at / PXL_TEAM]"
             elif use and (self._checked or use.array.name in {*self._strides, *self._widened}):
                 replaced, new = use.span, self._element(use)
             else:
@@ -112,7 +114,7 @@ class Rewriter:
             if team == 1:
                 code += f"for (; pxl_at < pxl_n; pxl_at++) {{ {step} }}"
             else:  # full rounds need no test of the index, so they load and store whole vectors
-                code += "PXL_UNROLL " * self._is_short(form)
+                code += "PXL_UNROLL " * (self._geometry.unrolls and self._body.is_short(form))
                 code += "for (; pxl_at + PXL_TEAM <= pxl_n; pxl_at += PXL_TEAM) "
                 code += f"{{ {self._prefetches(form)}{step} }}"
                 code += f" if (pxl_at + pxl_member < pxl_n) {{ {step} }}"
@@ -146,13 +148,6 @@ class Rewriter:
             if array.role is Role.IN and form is passes[-1] and first < len(passes) - 1:
                 code += f"PXL_PREFETCH({array.name} + pxl_n + pxl_at, 0); "
         return code
-
-    def _is_short(self, form: Form) -> bool:
-        """Whether unrolling a `pxl_each` whole can keep each member's elements in registers."""
-        assert form.statement
-        words = {self._source.text_at(index) for index in form.statement}
-        simple = len(form.statement) <= 64 and not words & {"for", "while", "do"}
-        return simple and self._geometry.rounds is not None and self._geometry.rounds <= 32
 
     def _add(self, form: Form) -> str:
         place, value = map(self.render, form.arguments)

@@ -16,6 +16,7 @@ from pxl.functions.signature import Parameter, Role
 from pxl.functions.variants import Form, Variant
 
 _BOARD_BYTES = 8  # of local memory for each member, to combine values through
+_HELD_BYTES = 128  # of registers for each member
 
 
 @attrs.frozen
@@ -63,6 +64,12 @@ class Geometry:
     totals: dict[str, Total]
     rounds: int | None
     """The most iterations of one `pxl_each` that a member has, if the extents say."""
+    held: tuple[str, ...] = ()
+    """Written rows of which each member keeps its own elements in registers, from first pass to last."""
+
+    @property
+    def unrolls(self) -> bool:
+        return self.rounds is not None and self.rounds <= 32
 
 
 def fit(definition: Definition, body: Body, variant: Variant, target: Target) -> Geometry:
@@ -126,9 +133,38 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     exact = flexible and target.subgroups == "intel"
     ragged = any(layout.form is Form.RAGGED for _, layout in variant.layouts)
     scalar = team == 1 and (ragged or body.adds_to_rows or "PXL_OWN_VECTORS" in body.names)
-    return Geometry(
+    geometry = Geometry(
         team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds
     )
+    if (
+        team == 1
+        or not geometry.unrolls
+        or definition.code.checked
+        or body.adds_to_rows
+        or target.cpu
+    ):
+        return geometry
+    return attrs.evolve(geometry, held=_held(definition, body, variant, team))
+
+
+def _held(definition: Definition, body: Body, variant: Variant, team: int) -> tuple[str, ...]:
+    """Left to itself, a GPU's compiler stores a row once for each pass that writes it."""
+    sizes, layouts = dict(variant.extents), dict(variant.layouts)
+    held, room = [], _HELD_BYTES
+    for array in definition.signature.having(Role.OUT, Role.INOUT):
+        dealers = [use.dealer for use in body.uses.values() if use.array is array]
+        if (
+            len(array.extents) == 1
+            and array.extents[0].names <= sizes.keys()
+            and array.name not in body.escaped
+            and not layouts[array.name].row_strides
+            and all(dealer and body.is_short(dealer) for dealer in dealers)
+            and any(dealer is not dealers[0] for dealer in dealers)
+            and 0 < (need := -(-row_size(array, sizes) // team) * array.element.size) <= room
+        ):
+            held.append(array.name)
+            room -= need
+    return tuple(held)
 
 
 def row_size(array: Parameter, sizes: dict[str, int]) -> int:
@@ -151,7 +187,8 @@ def _team_size(body: Body, width: int, target: Target) -> int:
         return 1
     if width <= 256 and target.subgroups:
         return min(_floor_pow2(width // 4), target.simd)
-    return min(max(_floor_pow2(max(width // 8, 1)), target.simd), 1024)
+    rounds = 8 if body.scratch else 16  # a team's scratch limits how many fit on the device
+    return min(max(_floor_pow2(max(width // rounds, 1)), target.simd), 1024)
 
 
 def _wide(array: Parameter, target: Target) -> Element:

@@ -203,6 +203,8 @@ class Wrapper:
         address = " + ".join([name, *self._offsets(parameter, layout)])
         if not parameter.extents and parameter.role not in WRITTEN:
             self._passed[f"{kind} {name}"] = f"*({address})"
+        elif name in self._geometry.held:
+            self._hold(parameter, address)
         else:
             self._pass_array(parameter, pointed, address, flat=name in self.row_strides)
         unwritten = parameter.role is Role.OUT and layout.form is not Form.RAGGED
@@ -246,6 +248,22 @@ class Wrapper:
         self._passed[f"{pointed} (*{alone}{array.name}){axes}"] = (
             f"({pointed} (*){axes})({address})"
         )
+
+    def _hold(self, array: Parameter, address: str) -> None:
+        """Has the task work on a member's own elements, loaded before it and stored after it."""
+        name, team, size = (
+            f"pxl_{array.name}_held",
+            self._geometry.team,
+            row_size(array, self._sizes),
+        )
+        rounds, index = -(-size // team), f"pxl_i * {team} + (int)get_local_id(0)"
+        each = f"PXL_UNROLL for (int pxl_i = 0; pxl_i < {rounds}; pxl_i++)"
+        each += f" if (pxl_i < {size // team} || {index} < {size})"
+        self._before.append(f"{array.element.name} {name}[{rounds}] = {{0}};")
+        if array.role is Role.INOUT:
+            self._before.append(f"{each} {name}[pxl_i] = ({address})[{index}];")
+        self._after.append(f"{each} ({address})[{index}] = {name}[pxl_i];")
+        self._pass_array(array, array.element.name, name)
 
     def _mailbox(self, name: str, kind: str) -> dict[str, str]:
         parts = {

@@ -26,7 +26,9 @@ def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> li
     if kernel.in_lines:
         width = next(operand.window for operand in plan.operands if operand.window).tasks[-1]
         return _lines(width, start % width, count, geometry.exact)
-    if geometry.flexible:
+    if geometry.exact and count <= route.brief_tasks:
+        teams = min(teams, count)  # one core will do them all
+    elif geometry.flexible:
         teams = _cpu_group(route, teams, count, plan.count * step.fan)
     if geometry.exact:
         return [((n,), (group,), (at,)) for at, n, group in _whole_groups(0, count, teams)]

@@ -8,12 +8,14 @@ copies its arrays in, launches, and copies the results out.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from pxl.functions.signature import Role
 from pxl.functions.variants import Form
@@ -31,6 +33,7 @@ from pxl.planning.job import Job
 from pxl.planning.plan import SMALL_BYTES, Operand
 
 _IN_PLACE_FROM = 32 << 10  # bytes; below this, a copy is quicker than a new kernel argument
+_INLINE: Any = 1 << 31  # CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL
 # `enqueue_copy` spends 3 µs on choosing between these.
 _write, _read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
@@ -69,6 +72,8 @@ class Replay:
     """
 
     def __init__(self, job: Job, route: Route, places: Mapping[str, int], given: int) -> None:
+        self.failed = False
+        """Whether a task has failed, after which this replay is of no more use."""
         self.cluster, self.count = route.cluster, job.plan.count
         self.uploaded = self.downloaded = 0
         self._events: list[cl.Event] = []
@@ -86,7 +91,11 @@ class Replay:
         places = {**places, **{o.name: given + k for k, o in enumerate(self.allocated)}}
         self.outputs = [places[name] for name in outputs]
         with reporting("preparing for a repeated call"):
-            self._queue = cl.CommandQueue(self.cluster.context, self.cluster.raw)
+            # The driver then runs kernels in the caller's thread, with the GIL held.
+            self.inline = self.cluster.device.runs_inline and self.count <= route.brief_tasks
+            self._queue = cl.CommandQueue(
+                self.cluster.context, self.cluster.raw, _INLINE * self.inline
+            )
             self._set_up(job, route, places)
 
     def _set_up(self, job: Job, route: Route, places: Mapping[str, int]) -> None:
@@ -138,17 +147,12 @@ class Replay:
         self._downloads.append((buffer, self._failures))
         return buffer
 
-    @property
-    def failed(self) -> bool:
-        """Whether a task has failed, after which this replay is of no more use."""
-        return self._failures is not None and bool(self._failures[0])
-
     def _buffer(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.cluster.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
     def _own_copy(self, operand: Operand, array: HostArray, place: int | None) -> Any:
         device, staged = self.cluster.device, not self.cluster.in_place
-        own = host_empty(device if staged else None, operand.shape, operand.dtype)
+        own = self._staging(operand) if staged else host_empty(None, operand.shape, operand.dtype)
         buffer = self._buffer(own.nbytes) if staged else None
         if place is None:
             array.read(0, own.reshape(-1))
@@ -162,6 +166,16 @@ class Replay:
             self.uploaded += own.nbytes * (staged and operand.reads)
             self.downloaded += own.nbytes * (staged and operand.writes)
         return host_argument(device, own.reshape(-1)) if buffer is None else buffer
+
+    def _staging(self, operand: Operand) -> NDArray[Any]:
+        """Pinned memory. An output takes over an input's, so that half as much must be in cache."""
+        nbytes = math.prod(operand.shape) * operand.dtype.itemsize
+        for _, taken, _ in () if operand.reads else self._copies_in:
+            in_use = any(np.may_share_memory(taken, own) for _, own in self._copies_out)
+            if taken.nbytes >= nbytes and not in_use:
+                block = taken.reshape(-1).view(np.uint8)[:nbytes]
+                return block.view(operand.dtype).reshape(operand.shape)  # type: ignore[no-any-return]
+        return host_empty(self.cluster.device, operand.shape, operand.dtype)
 
     def start(self, values: list[Any]) -> None:
         """Queues the call. Call `end` after this, whatever happens."""
@@ -195,6 +209,8 @@ class Replay:
         self._events.clear()
         for place, own in self._copies_out:
             values[place][...] = own
+        if self._failures is not None:
+            self.failed = bool(self._failures[0])
 
     def end(self, failed: bool = False) -> None:
         drain(self._queue, self._events, failed)

@@ -22,7 +22,7 @@ from pxl.planning.arrays import HostArray
 from pxl.planning.ledger import Ledger
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.profiling.events import Kind, Row
-from pxl.profiling.recorder import Account, Recorder
+from pxl.profiling.recorder import Account, Pattern, Recorder
 from pxl.runtime.execution import Execution, run_ids
 from pxl.runtime.shortcut import POLL_SECONDS
 
@@ -30,7 +30,6 @@ CALLS_TO_EARN = 8
 MAX_REPLAYS = 64
 
 _OPTIONS = ("tasks", "first_task", "local_size")
-_RUN, _BATCH, _KERNEL = int(Kind.RUN), int(Kind.BATCH), int(Kind.KERNEL)
 
 
 def call_key(owner: object, values: Sequence[Any], names: Sequence[str]) -> tuple[Any, ...] | None:
@@ -61,7 +60,7 @@ class Repeat:
 
     key: object
     replay: Replay
-    account: Account
+    pattern: Pattern
     ledger: Ledger
     """Of an earlier such call, and so of every one."""
     apart: list[tuple[int, int]]
@@ -115,7 +114,7 @@ class Repeats:
             for oldest in list(ready)[: max(len(ready) + 1 - MAX_REPLAYS, 0)]:
                 ready.pop(oldest, None)
                 self._seen.pop(oldest, None)
-            ready[key] = Repeat(key, replay, account, ledger, apart)
+            ready[key] = Repeat(key, replay, _pattern(replay, account), ledger, apart)
 
         return make
 
@@ -139,7 +138,7 @@ class Repeats:
         try:
             replay.start(values)
             # On a CPU, polling would take a core from the kernel.
-            waits = self._blocks and replay.cluster.kind == "cpu"
+            waits = replay.inline or (self._blocks and replay.cluster.kind == "cpu")
             late = not waits and not replay.poll(perf_counter() + POLL_SECONDS)
         except DriverError as error:
             raise device_error("running a batch", error) from error
@@ -149,25 +148,13 @@ class Repeats:
         return True
 
     def finish(self, repeat: Repeat, values: list[Any], late: bool) -> None:
-        replay, run, began = repeat.replay, repeat.run, repeat.began
         try:
-            replay.finish(values, late)
+            repeat.replay.finish(values, late)
         except DriverError as error:
             raise device_error("running a batch", error) from error
-        if replay.failed:
-            return
-        # The device's own timestamps would cost more than the call, so all of it counts as kernel.
-        now, where, count = perf_counter(), replay.cluster.index, replay.count
-        rows: list[Row] = [
-            (_RUN, run, -1, -1, began, now, count, 0),
-            (_BATCH, run, where, -1, began, now, count, 0),
-            (_KERNEL, run, where, -1, began, now, 0, 0),
-        ]
-        if replay.uploaded or replay.downloaded:
-            rows.append((Kind.UPLOAD, run, where, -1, began, began, 0, replay.uploaded))
-            rows.append((Kind.DOWNLOAD, run, where, -1, now, now, 0, replay.downloaded))
-        self._recorder.record(repeat.account, rows, "completed")
-        self._programs.hits += 1
+        if not repeat.replay.failed:
+            self._recorder.repeat(repeat.pattern, repeat.began, perf_counter())
+            self._programs.hits += 1
 
     def give_back(self, repeat: Repeat, worked: bool) -> None:
         repeat.replay.end(not worked)
@@ -175,3 +162,17 @@ class Repeats:
             self._ready[repeat.key] = repeat
         else:  # the usual path must learn the new pace
             self._seen.pop(repeat.key, None)
+
+
+def _pattern(replay: Replay, account: Account) -> Pattern:
+    # The device's own timestamps would cost more than the call, so all of it counts as kernel.
+    where, count = replay.cluster.index, replay.count
+    rows: list[Row] = [
+        (Kind.RUN, 0, -1, -1, 0, 1, count, 0),
+        (Kind.BATCH, 0, where, -1, 0, 1, count, 0),
+        (Kind.KERNEL, 0, where, -1, 0, 1, 0, 0),
+    ]
+    if replay.uploaded or replay.downloaded:
+        rows.append((Kind.UPLOAD, 0, where, -1, 0, 0, 0, replay.uploaded))
+        rows.append((Kind.DOWNLOAD, 0, where, -1, 1, 1, 0, replay.downloaded))
+    return Pattern(account, rows)
