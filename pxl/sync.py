@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from pxl.functions.function import Function
 from pxl.opencl.drivers import check_not_forked, is_forked
 from pxl.runtime.device_array import DeviceArrayBase
-from pxl.runtime.face import Signal, ThreadFace
+from pxl.runtime.face import Signal, ThreadFace, to_own_thread
 from pxl.runtime.imap import Pipeline
 from pxl.runtime.map import FullMapBase
 from pxl.runtime.map_state import make_settings
@@ -92,8 +92,7 @@ class _BlockingFace(ThreadFace):
             result = callback(*args)
             return trio.run(finish, result) if inspect.isawaitable(result) else result
 
-        # No shared limit: callbacks that wait for other runs must not starve those runs' callbacks.
-        return await trio.to_thread.run_sync(call_in_thread, limiter=trio.CapacityLimiter(1))
+        return await to_own_thread(call_in_thread)
 
 
 class Run(RunBase):

@@ -65,7 +65,7 @@ class Geometry:
     rounds: int | None
     """The most iterations of one `pxl_each` that a member has, if the extents say."""
     held: tuple[str, ...] = ()
-    """Written rows of which each member keeps its own elements in registers, from first pass to last."""
+    """Written rows of which each member keeps its own elements in registers until the end."""
 
     @property
     def unrolls(self) -> bool:

@@ -16,10 +16,10 @@ from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.lanes import InPlaceLane, Lane, StagedLane
 from pxl.opencl.memory import is_pinned_for, owner_of
 from pxl.opencl.pinning import Pins
-from pxl.planning.arrays import HostArray
+from pxl.planning.arrays import HostArray, Resident
 
 _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
-CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 16 << 20}
+CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 24 << 20}
 """The most data, in and out together, that a batch stages unless it has reason to be larger."""
 MAX_DEPTH = 12
 _FIRST_SLAB_BYTES = 256 << 10
@@ -76,9 +76,9 @@ class Cluster:
         """The `pyopencl.Context`, on which to make arrays and queues of your own."""
         return self.device.context
 
-    def is_pinned(self, host: HostArray) -> bool:
+    def is_pinned(self, host: HostArray | Resident) -> bool:
         """Whether the array can cross the bus with no staging copy."""
-        if host.flat is None:
+        if isinstance(host, Resident) or host.flat is None:
             return False
         return is_pinned_for(owner := owner_of(host.flat), self.device) or self.pins.holds(owner)
 

@@ -30,6 +30,8 @@ _KERNEL, _STAGE, _UPLOAD, _DOWNLOAD = map(
 )
 _BYTE = np.dtype(np.uint8)
 _SPIN_SECONDS = 0.001
+# `enqueue_copy` spends 3 µs on choosing between these.
+write_buffer, read_buffer = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
 
 def is_done(event: cl.Event) -> bool:
@@ -85,13 +87,13 @@ class Lane(abc.ABC):
         self._events: list[tuple[Any, int | None, int]] = []
         self._afterwards: list[tuple[HostArray, int, NDArray[Any]]] = []
         self._borrowed: list[Any] = []
-        self._reads_caller = False
+        self.reading: cl.Event | None = None
+        """The batch's last upload straight from the caller's memory."""
         self.began = self._empty_at = 0.0  # the latter is when the queue was last seen empty
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
     def begin(self, run: int) -> None:
         self.run, self.rows, self.kernel_seconds, self.moved, self.expected = run, [], 0.0, 0, 0.0
-        self._reads_caller = False
         self.began = self._empty_at = perf_counter()
 
     @abc.abstractmethod
@@ -145,11 +147,6 @@ class Lane(abc.ABC):
                 self._staging(host.write, start, items)
             self._afterwards.clear()
 
-    def release_inputs(self) -> None:
-        """Waits for the uploads, if any of them reads the caller's own memory."""
-        if self._reads_caller:
-            self.wait()
-
     def note_time(self, kind: int, since: float, tasks: int, nbytes: int) -> None:
         now = perf_counter()
         self.rows.append((kind, self.run, self.cluster, self.number, since, now, tasks, nbytes))
@@ -161,6 +158,7 @@ class Lane(abc.ABC):
         drain(self.queue, self._events, failed)
         self._afterwards.clear()
         self._borrowed.clear()
+        self.reading = None
 
     def trim(self) -> None:
         self._slots.clear()
@@ -315,10 +313,8 @@ class StagedLane(Lane):
             items, staged = self._piece(host, low, high, False)
             if staged:
                 self._staging(host.read, low, items)
-            event = cl.enqueue_copy(
-                self.queue, buffer, items, dst_offset=position, is_blocking=False
-            )
-            self._reads_caller |= not staged
+            event = write_buffer(self.queue, buffer, items, position, None, False)
+            self.reading = self.reading if staged else event
             self._note(event, _UPLOAD, items.nbytes)
             low, position = low + len(items), position + items.nbytes
 
@@ -333,9 +329,7 @@ class StagedLane(Lane):
         position = offset * host.dtype.itemsize
         while low < high:
             items, staged = self._piece(host, low, high, True)
-            event = cl.enqueue_copy(
-                self.queue, items, buffer, src_offset=position, is_blocking=False
-            )
+            event = read_buffer(self.queue, buffer, items, position, None, False)
             self._note(event, _DOWNLOAD, items.nbytes)
             if staged:
                 self._afterwards.append((host, low, items))

@@ -23,7 +23,14 @@ from pxl.functions.wrapper import FAILURES
 from pxl.opencl.batches import set_argument
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
-from pxl.opencl.lanes import drain, host_argument, is_done, sleep_until_done
+from pxl.opencl.lanes import (
+    drain,
+    host_argument,
+    is_done,
+    read_buffer,
+    sleep_until_done,
+    write_buffer,
+)
 from pxl.opencl.launches import Launch, launches
 from pxl.opencl.memory import host_empty
 from pxl.opencl.routes import Route
@@ -34,8 +41,6 @@ from pxl.planning.plan import SMALL_BYTES, Operand
 
 _IN_PLACE_FROM = 32 << 10  # bytes; below this, a copy is quicker than a new kernel argument
 _INLINE: Any = 1 << 31  # CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL
-# `enqueue_copy` spends 3 µs on choosing between these.
-_write, _read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
 
 def can_replay(job: Job, route: Route) -> bool:
@@ -143,7 +148,7 @@ class Replay:
         self._failures.fill(0)
         if not staged:
             return host_argument(device, self._failures)
-        _write(self._queue, buffer := self._buffer(8), self._failures)
+        write_buffer(self._queue, buffer := self._buffer(8), self._failures)
         self._downloads.append((buffer, self._failures))
         return buffer
 
@@ -157,7 +162,7 @@ class Replay:
         if place is None:
             array.read(0, own.reshape(-1))
             if buffer is not None:
-                _write(self._queue, buffer, own)
+                write_buffer(self._queue, buffer, own)
         else:
             self._copies_in += [(place, own, buffer)] * operand.reads
             self._copies_out += [(place, own)] * operand.writes
@@ -186,11 +191,11 @@ class Replay:
         for place, own, buffer in self._copies_in:
             own[...] = values[place]
             if buffer is not None:
-                events.append(_write(queue, buffer, own, 0, None, False))
+                events.append(write_buffer(queue, buffer, own, 0, None, False))
         for kernel, launch in self._launches:
             events.append(cl.enqueue_nd_range_kernel(queue, kernel, *launch))
         for buffer, own in self._downloads:
-            events.append(_read(queue, buffer, own, 0, None, False))
+            events.append(read_buffer(queue, buffer, own, 0, None, False))
         queue.flush()
 
     def poll(self, deadline: float) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -18,7 +18,7 @@ from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import device_error
 from pxl.opencl.lanes import Lane
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import Resident
+from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger, Status, Yield
 from pxl.planning.plan import Operand
@@ -54,12 +54,31 @@ class Execution(Work):
         self.sizers: dict[Cluster, Sizer] = {}
         self.streamed = False
         """Whether it is one block of an `imap`."""
+        self.releases_inputs = False
+        """Whether each batch lets go of the block as soon as it has been copied."""
+        self.can_retry = not job.plan.launch
+        """Whether a batch that found no memory may be tried again, in smaller parts."""
         self.spoiled = False
         """Whether a batch that did not count may have changed rows in place."""
         self.on_batch: Callable[[], None] | None = None
         self.on_inputs_read: Callable[[int], None] | None = None
         """Told how many tasks' inputs a lane has finished with. They are never read again."""
         self._message_capacities: dict[str, int] = {}
+
+    def stream(self, lent: Collection[str]) -> None:
+        """Makes this a block of an `imap`, whose source wants the `lent` inputs back soon."""
+        self.streamed, self.releases_inputs = True, bool(lent)
+        in_place = any(cluster.in_place for cluster in self.clusters)
+        for operand in self.job.plan.operands:
+            if operand.name in lent:
+                array = self.job.arrays[operand.name]
+                if (
+                    operand.writes
+                    or isinstance(array, Resident)
+                    or (in_place and array.flat is not None)
+                ):
+                    self.releases_inputs = False
+        self.can_retry &= not self.releases_inputs
 
     def prepare(self) -> None:
         """Once the routes and `placed` are known, and before the lanes get the run."""
@@ -90,12 +109,16 @@ class Execution(Work):
         lane.begin(self.id)
         batch = Batch(lane, route, job, tasks, capacities)
         batch.send(self.placed.get(cluster.device, {}))
-        if self.on_inputs_read:
-            lane.release_inputs()
+        if self.on_inputs_read and not lane.reading:
             self.on_inputs_read(len(tasks))
         lane.expected = route.pace.expect(len(tasks), job.scalars)
         try:
+            reading = lane.reading
             batch.start()
+            if reading and self.releases_inputs:
+                reading.wait()
+                if self.on_inputs_read:
+                    self.on_inputs_read(len(tasks))
         except BaseException as error:
             self._note_failure(batch, error)
             raise
@@ -124,7 +147,7 @@ class Execution(Work):
     def settle(self, cluster: Cluster, tasks: range, result: Yield | BaseException | None) -> None:
         if not isinstance(result, OUT_OF_MEMORY):
             super().settle(cluster, tasks, result)
-        elif len(tasks) > 1 and not (self.spoiled or self.job.plan.launch or self.on_inputs_read):
+        elif len(tasks) > 1 and self.can_retry and not self.spoiled:
             route = self.routes[cluster]
             route.pace.ceiling = min(route.pace.ceiling, len(tasks) // 2 * route.widest_fan)
             self.ledger.give_back(tasks)
@@ -147,6 +170,23 @@ class Execution(Work):
                 f"a total in '{operand.parameter}' is {wide[lost][0]}: declare it as long or ulong"
             )
         return narrow
+
+    @property
+    def ran_in_place(self) -> bool:
+        """Before the scheduler has seen it: whether it is over, but for `end_in_place`."""
+        return self.ledger.status is Status.RUNNING and self.ledger.is_quiet
+
+    def end_in_place(self) -> None:
+        """Ends a run that the scheduler never saw, and raises its error."""
+        try:
+            for operand in self.job.plan.sums:
+                array = self.job.arrays[operand.name]
+                assert isinstance(array, HostArray)
+                array.write(0, self.total(operand))
+        except OverflowError as overflow:
+            self.ledger.stop(overflow)
+        if error := self.end():
+            raise error
 
     def end(self) -> BaseException | None:
         """Gives the run its final status. Returns what waiting for it should raise."""

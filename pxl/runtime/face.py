@@ -62,6 +62,17 @@ class Face(abc.ABC):
             with contextlib.suppress(trio.RunFinishedError):
                 self.token.run_sync_soon(function)
 
+    def wake(self, signal: Signal) -> None:
+        """Sets a signal from any thread."""
+        signal.set()
+
+
+async def to_own_thread(function: Callable[..., T], *args: Any, abandon: bool = False) -> T:
+    """For calls that may wait for other work, and so must not share trio's limit on threads."""
+    return await trio.to_thread.run_sync(
+        function, *args, abandon_on_cancel=abandon, limiter=trio.CapacityLimiter(1)
+    )
+
 
 async def call_and_await(callback: Callable[..., Any], *args: Any) -> Any:
     result = callback(*args)
@@ -74,6 +85,9 @@ class TrioFace(Face):
 
     def signal(self) -> Signal:
         return trio.Event()
+
+    def wake(self, signal: Signal) -> None:
+        self.post(signal.set)
 
     def checkpoint(self) -> Awaitable[object]:
         return trio.lowlevel.checkpoint()

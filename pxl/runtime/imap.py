@@ -1,27 +1,44 @@
-"""Streams blocks from a source through a Map, in order, with bounded read-ahead."""
+"""Streams blocks from a source through a Map, in order, with bounded read-ahead.
+
+One thread reads the blocks. It starts each one that fits a single batch itself, since a hop to
+another thread would leave the device idle. The others become runs in the scheduler.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import contextvars
+import functools
+import queue
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import Any
 
+import attrs
 import trio
 
 from pxl.functions.signature import Role
+from pxl.runtime.execution import Execution
+from pxl.runtime.face import Signal, to_own_thread
 from pxl.runtime.lifecycle import Lifecycle
 from pxl.runtime.map_base import MapBase
+from pxl.runtime.sources import END, open_source
 
 READ_AHEAD = 4
 
-_END = object()
-_STUCK_SECONDS = 1.0
+
+@attrs.define(eq=False)
+class _Result:
+    """What comes of one block. If it has a `run`, that says all."""
+
+    run: Lifecycle | None = None
+    outputs: Any = None
+    error: BaseException | None = None
+    ready: bool = False
 
 
 class Pipeline:
-    """A scheduler task reads blocks and starts their runs; the user's side takes the results."""
+    """The reader's thread and a scheduler task start the blocks; the user's side takes results."""
 
     def __init__(
         self,
@@ -30,10 +47,8 @@ class Pipeline:
         args: Sequence[Any],
         kwargs: dict[str, Any],
     ) -> None:
-        if not isinstance(blocks, Iterable | AsyncIterable):
-            raise TypeError(
-                f"imap needs an iterable or async iterable of blocks, not a {type(blocks).__name__}"
-            )
+        self._scheduler, self._face = map._scheduler, map._scheduler.face
+        self._source = open_source(blocks, self._face)
         if "out" in kwargs or any(
             map._preset.get(p.name) is not None for p in map._signature.outputs
         ):
@@ -43,20 +58,21 @@ class Pipeline:
         read_ahead = kwargs.pop("read_ahead", READ_AHEAD)
         if not isinstance(read_ahead, int) or read_ahead < 1:
             raise ValueError(f"read_ahead must be a positive int, not {read_ahead!r}")
-        self._map, self._blocks, self._args, self._kwargs = map, blocks, args, kwargs
-        self._scheduler, self._face = map._scheduler, map._scheduler.face
+        self._map, self._args, self._kwargs = map, args, kwargs
         self._first_task = kwargs.pop("first_task", 0)
-        self._room = trio.Semaphore(read_ahead)
-        self._results: list[Lifecycle | BaseException | None] = []
-        """In order: each block's run, or why there is none. None ends them."""
-        self._arrived, self._closed = trio.Event(), trio.Event()
-        self._reading = trio.CancelScope()
         self._is_listed = type(blocks) in (list, tuple) and not map._signature.having(Role.INOUT)
         """Whether all the blocks exist already, so that asking for one changes no other."""
-        self._source: Any = None
-        self._source_lock, self._taking = threading.Lock(), threading.Lock()
+        self._room = read_ahead
+        self._taken: queue.SimpleQueue[None] = queue.SimpleQueue()
+        """Has an item for each result that was taken, and whose room is not used yet."""
+        self._lock = threading.Lock()
+        self._results: collections.deque[_Result] = collections.deque()
+        self._news: Signal | None = None
+        self._underway: set[_Result] = set()
+        """Those that the reader is starting, or has started and that have not ended."""
+        self._reading, self._closed = trio.CancelScope(), trio.Event()
         self._close_error: BaseException | None = None
-        self._opened = self._finished = False
+        self._opened = self._stopped = self._exhausted = False
 
     async def open(self) -> None:
         if self._opened:
@@ -71,38 +87,30 @@ class Pipeline:
         self._scheduler.check_open()
         await trio.lowlevel.checkpoint()
         self._opened = True
-        self._scheduler.readers.add(self._reading)
-        self._scheduler.spawn(self._read, contextvars.copy_context())
+        self._scheduler.readers.add(self._stop)
+        self._scheduler.spawn(self._conduct, contextvars.copy_context())
 
     async def next(self) -> Any:
         """The next block's outputs. Raises `StopAsyncIteration` at the end."""
         if not self._opened:
             raise RuntimeError("enter the imap first, as in 'with m.imap(blocks) as results'")
         await self._face.checkpoint()
-        # Taken here rather than in the scheduler, so that a cancelled wait has taken nothing.
-        while (result := self._take()) is None:
-            await self._face.run(self._wait_for_next)
-        self._face.post(self._room.release)
-        if isinstance(result, BaseException):
-            raise result
-        return result.result()
-
-    def _take(self) -> Lifecycle | BaseException | None:
-        """The next result, if it is ready. Several consumers may be after it."""
-        with self._taking:
-            if not self._results:
-                return None
-            if (first := self._results[0]) is None:
-                raise StopAsyncIteration
-            if isinstance(first, Lifecycle) and not first.ended.is_set():
-                return None
-            return self._results.pop(0)
-
-    async def _wait_for_next(self) -> None:
-        if not (first := self._results[:1]):
-            await self._arrived.wait()
-        elif isinstance(first[0], Lifecycle):
-            await first[0].wait()
+        while True:  # several consumers may be after the same result
+            with self._lock:
+                first = self._results[0] if self._results else None
+                run = first.run if first else None
+                if first and (run.ended.is_set() if run else first.ready):
+                    self._results.popleft()
+                    break
+                if not first and self._exhausted:
+                    raise StopAsyncIteration
+                if (news := self._news) is None:
+                    news = self._news = self._face.signal()
+            await (self._face.run(run.wait) if run else news.wait())
+        self._taken.put(None)
+        if first.error:
+            raise first.error
+        return run.result() if run else first.outputs
 
     async def close(self, quietly: bool) -> None:
         if self._opened:
@@ -112,113 +120,145 @@ class Pipeline:
                 raise self._close_error
 
     async def _close(self) -> None:
-        self._reading.cancel()
-        runs = [result for result in self._results.copy() if isinstance(result, Lifecycle)]
+        self._stop()
+        runs = self._runs()
         for run in runs:
             run.cancel()
         with trio.CancelScope(shield=True):
             for run in runs:
                 await run.abandon()
             await self._closed.wait()
-        with self._taking:
-            self._results[:] = [None]
+        with self._lock:
+            self._results.clear()
 
-    def _give(self, result: Lifecycle | BaseException | None) -> None:
-        self._results.append(result)
-        self._arrived.set()
-        self._arrived = trio.Event()
+    def _stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+        self._taken.put(None)
+        self._reading.cancel()
 
-    async def _read(self) -> None:
+    def _runs(self) -> list[Lifecycle]:
+        with self._lock:
+            return [result.run for result in self._results if result.run]
+
+    def _announce(self, result: _Result | None = None) -> None:
+        """Wakes the consumers, from any thread, after adding `result` if there is one."""
+        with self._lock:
+            self._results.extend([result] if result else [])
+            news, self._news = self._news, None
+        if news is not None:
+            self._face.wake(news)
+
+    async def _conduct(self) -> None:
         try:
             with self._reading:
-                while True:
-                    await self._room.acquire()
-                    if (block := await self._next_block()) is _END:
-                        break
+                while execution := await to_own_thread(self._read, abandon=self._source.can_stick):
                     await trio.lowlevel.checkpoint_if_cancelled()  # it may have come just too late
-                    run = self._start(block)
-                    del block
+                    released = self._schedule(execution)
+                    del execution
                     if not self._is_listed:  # the source may reuse the block's memory
-                        await run.inputs_read.wait()
-                    del run
-            if self._reading.cancelled_caught and self._scheduler.closing:
+                        await released.wait()
+            if self._stopped and self._scheduler.closing:
                 self._scheduler.check_open()
         except trio.Cancelled:
             raise
         except BaseException as error:
-            self._give(error)
+            await self._settle()
+            self._announce(_Result(error=error, ready=True))
         finally:
-            self._finished = True
-            self._scheduler.readers.discard(self._reading)
-            self._give(None)
+            self._scheduler.readers.discard(self._stop)
             await self._close_source()
 
-    def _start(self, block: Any) -> Lifecycle:
+    def _schedule(self, execution: Execution) -> trio.Event:
+        run = self._map._lifecycle(execution, execution.settings.stream)
+        run.seen = True
+        self._scheduler.start(run)
+        self._announce(_Result(run))
+        return run.inputs_read
+
+    async def _settle(self) -> None:
+        while self._underway:  # each is one short batch
+            await trio.sleep(0.0002)
+
+    async def _close_source(self) -> None:
+        try:
+            await self._settle()
+            self._exhausted = True
+            self._announce()
+            for run in self._runs():  # the source may free the memory of its last block
+                await run.inputs_read.wait()
+            await self._source.close()
+        except Exception as error:
+            self._close_error = error
+        finally:
+            self._closed.set()
+
+    def _read(self) -> Execution | None:
+        """In a thread: runs blocks until one needs the scheduler, and returns that."""
+        while True:
+            if self._room:
+                self._room -= 1
+            else:
+                self._taken.get()
+            if self._stopped or (block := self._source.next()) is END:
+                return None
+            with self._lock:
+                if self._stopped:
+                    return None
+                self._underway.add(result := _Result())
+            try:
+                execution = self._bind(block)
+                del block
+                started = self._start(execution, result)
+            except BaseException:
+                self._underway.discard(result)
+                raise
+            if not started:
+                self._underway.discard(result)
+                return execution
+            del execution, result
+
+    def _start(self, execution: Execution, result: _Result) -> bool:
+        """Returns once the next block may be read. False if this one is for the scheduler."""
+        finish = self._map._attempt(execution)
+        # On a CPU, this thread has nothing better to do than to help with the kernel.
+        overlaps = self._is_listed and not execution.clusters[0].in_place
+        if finish and not (overlaps or execution.releases_inputs):
+            finish()
+            finish = None
+        if not (finish or execution.ran_in_place):
+            return False
+        with self._lock:
+            self._results.append(result)
+        if finish:
+            execution.can_retry = False
+            end = functools.partial(self._end, result, execution, finish)
+            trio.lowlevel.start_thread_soon(end, lambda outcome: None)
+        else:
+            self._end(result, execution, None)
+        return True
+
+    def _bind(self, block: Any) -> Execution:
         map, settings = self._map, self._map._settings
         parts = block if isinstance(block, tuple) else (block,)
         job = map._bind(
             (*parts, *self._args), {**self._kwargs, "first_task": self._first_task}, settings
         )
         self._first_task += job.plan.count
-        run = map._lifecycle(map._execution(job, settings), settings.stream)
-        run.seen = run.execution.streamed = True
-        run.watch_inputs = () if self._is_listed else map._signature.input_names[: len(parts)]
-        self._scheduler.start(run)
-        self._give(run)
-        return run
+        execution = map._execution(job, settings)
+        execution.stream(() if self._is_listed else map._signature.input_names[: len(parts)])
+        return execution
 
-    async def _next_block(self) -> Any:
-        blocks = self._blocks
-        if isinstance(blocks, AsyncIterable):
-
-            async def advance() -> list[Any]:
-                self._source = aiter(blocks) if self._source is None else self._source
-                return [await anext(self._source, _END)]
-
-            return (await self._face.call(advance))[0]
-
-        def advance_plainly() -> Any:
-            with self._source_lock:
-                if self._finished:
-                    return _END
-                self._source = iter(blocks) if self._source is None else self._source
-                return next(self._source, _END)
-
-        if self._is_listed:
-            return advance_plainly()
-        # A source may block for ever, so each has a thread of its own, which can be left behind.
-        return await trio.to_thread.run_sync(
-            advance_plainly, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-        )
-
-    async def _close_source(self) -> None:
-        source: Any = (
-            self._blocks
-            if self._source is None and isinstance(self._blocks, Iterator | AsyncIterator)
-            else self._source
-        )
-
-        def close_plainly() -> None:
-            with self._source_lock:
-                source.close()
-
+    def _end(
+        self, result: _Result, execution: Execution, finish: Callable[[], None] | None
+    ) -> None:
         try:
-            for run in self._results.copy():  # the source may free the memory of its last block
-                if isinstance(run, Lifecycle):
-                    await run.inputs_read.wait()
-            if hasattr(source, "aclose"):
-                await self._face.call(source.aclose)
-            elif hasattr(source, "close"):
-                # One that is stuck in `next` is closed when that returns.
-                with (
-                    trio.move_on_after(_STUCK_SECONDS)
-                    if self._source_lock.locked()
-                    else contextlib.nullcontext()
-                ):
-                    await trio.to_thread.run_sync(
-                        close_plainly, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
-                    )
-        except Exception as error:
-            self._close_error = error
-        finally:
-            self._closed.set()
+            if finish:
+                finish()
+            execution.end_in_place()
+            result.outputs = execution.job.outputs
+        except BaseException as error:
+            result.error = error
+        result.ready = True
+        self._announce()
+        self._underway.discard(result)

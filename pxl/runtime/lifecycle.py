@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from pxl.opencl.drivers import check_not_forked
 from pxl.planning.ledger import Progress, Status
 from pxl.profiling.events import Kind
 from pxl.runtime.execution import Execution
+from pxl.runtime.face import to_own_thread
 from pxl.runtime.stream import Place, Stream
 
 if TYPE_CHECKING:
@@ -73,8 +74,6 @@ class Lifecycle:
         self.seen = False
         """Whether somebody has been told of the error, or is waiting to be."""
         self.resumed = self._error_kept = False
-        self.watch_inputs: Collection[str] = ()
-        """The inputs that `inputs_read` is about."""
         parent = current_callback()
         self.origin: int = parent.origin if parent else execution.id
         """The id of the run whose callbacks led to this one."""
@@ -121,9 +120,7 @@ class Lifecycle:
             with self._work:
                 if self.underway:
                     with trio.CancelScope(shield=True):
-                        await trio.to_thread.run_sync(
-                            self.underway, limiter=trio.CapacityLimiter(1)
-                        )
+                        await to_own_thread(self.underway)
                 else:
                     if self.place:
                         await self.place.turn.wait()

@@ -12,11 +12,12 @@ from pxl.functions.function import name_arguments
 from pxl.functions.signature import Role
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import check_not_forked
-from pxl.planning.arrays import HostArray, Resident
+from pxl.planning.arrays import Resident
 from pxl.planning.job import Job
-from pxl.planning.ledger import Ledger, Status
+from pxl.planning.ledger import Ledger
 from pxl.planning.plan import check_launch
 from pxl.runtime.execution import Execution
+from pxl.runtime.face import to_own_thread
 from pxl.runtime.lifecycle import Lifecycle
 from pxl.runtime.map_state import MapState
 from pxl.runtime.repeats import Repeat, call_key
@@ -117,19 +118,23 @@ class MapBase(MapState):
         self._latest = (repeat.run, repeat.ledger)
         return worked
 
+    def _attempt(self, execution: Execution) -> Callable[[], None] | None:
+        """Starts the run in this thread, if it suits. If it goes on, returns what ends it."""
+        scheduler, settings = self._scheduler, execution.settings
+        route = scheduler.router.known(
+            execution.job.plan, execution.clusters[0], settings.team_size
+        )
+        return (
+            scheduler.shortcut.attempt(execution, route) if route and settings.unwatched else None
+        )
+
     def _try_shortcut(self, execution: Execution) -> Lifecycle | None:
         """Runs a small call here and now. Any other is returned, to be started."""
-        scheduler, settings, underway = self._scheduler, execution.settings, None
-        if settings.unwatched and (
-            route := scheduler.router.known(
-                execution.job.plan, execution.clusters[0], settings.team_size
-            )
-        ):
-            underway = scheduler.shortcut.attempt(execution, route)
-            if execution.ledger.status is Status.RUNNING and execution.ledger.is_quiet:
-                _end_in_place(execution)
-                return None
-        run = self._lifecycle(execution, settings.stream)
+        underway = self._attempt(execution)
+        if execution.ran_in_place:
+            execution.end_in_place()
+            return None
+        run = self._lifecycle(execution, execution.settings.stream)
         run.underway = underway
         return run
 
@@ -204,18 +209,4 @@ def _near_residents(job: Job, chosen: Sequence[Cluster]) -> Sequence[Cluster]:
 
 async def _to_thread_shielded(function: Callable[..., None], *args: Any) -> None:
     with trio.CancelScope(shield=True):
-        await trio.to_thread.run_sync(function, *args, limiter=trio.CapacityLimiter(1))
-
-
-def _end_in_place(execution: Execution) -> None:
-    """Ends a run that never left the caller's thread."""
-    job = execution.job
-    try:
-        for operand in job.plan.sums:
-            array = job.arrays[operand.name]
-            assert isinstance(array, HostArray)
-            array.write(0, execution.total(operand))
-    except OverflowError as overflow:
-        execution.ledger.stop(overflow)
-    if error := execution.end():
-        raise error
+        await to_own_thread(function, *args)

@@ -12,7 +12,7 @@ import trio
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.memory import KEEP_SECONDS, OutputPool
 from pxl.opencl.programs import ProgramCache
-from pxl.planning.arrays import HostArray, Resident
+from pxl.planning.arrays import HostArray
 from pxl.profiling.recorder import Recorder
 from pxl.runtime.dispatch import Dispatcher
 from pxl.runtime.execution import Execution
@@ -44,8 +44,8 @@ class Scheduler:
         """Those that have not ended, oldest first."""
         self.kept_errors: dict[object, BaseException] = {}
         """Those that nobody has seen, by their run. Closing raises them."""
-        self.readers: set[trio.CancelScope] = set()
-        """Around the tasks that read `imap` sources, which may be endless."""
+        self.readers: set[Callable[[], None]] = set()
+        """For each `imap`, what stops it from reading its source, which may be endless."""
         self.closing = self.aborting = False
         self._errors_not_kept = 0
         self._load = dict.fromkeys(clusters, 0)
@@ -150,7 +150,7 @@ class Scheduler:
             await self._pin_returning_arrays(execution)
             await self.placer.place_arrays(execution)
             execution.prepare()
-            if run.watch_inputs:
+            if execution.releases_inputs:
                 self._watch_inputs(run)
             await self.dispatcher.run(execution)
         finally:
@@ -170,15 +170,8 @@ class Scheduler:
                 self._trim_soon()
 
     def _watch_inputs(self, run: Lifecycle) -> None:
-        """Sets `inputs_read` before the run ends, if its kernels only see copies of them."""
-        execution, unread = run.execution, run.ledger.total
-        for operand in execution.job.plan.operands:
-            array = execution.job.arrays[operand.name]
-            if operand.reads and operand.name in run.watch_inputs:
-                flat = array.flat if isinstance(array, HostArray) else None
-                borrowed = flat is not None and any(c.in_place for c in execution.clusters)
-                if borrowed or operand.writes or isinstance(array, Resident):
-                    return
+        """Sets `inputs_read` before the run ends, once every batch has copied its part."""
+        unread = run.ledger.total
 
         def note(count: int) -> None:
             nonlocal unread
@@ -187,7 +180,7 @@ class Scheduler:
                 if not unread:
                     self.face.post(run.inputs_read.set)
 
-        execution.on_inputs_read = note
+        run.execution.on_inputs_read = note
 
     async def attend(self, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         """Runs the user's request in their own task, and has closing wait for it."""
@@ -228,8 +221,10 @@ class Scheduler:
         """Waits for the runs, or cancels them if `abort`. Returns an error that nobody has seen."""
         self.closing = True
         self.shortcut.close()
-        for scope in filter(None, [self._trimming, *self.readers]):
-            scope.cancel()
+        for stop in self.readers:
+            stop()
+        if self._trimming:
+            self._trimming.cancel()
         try:
             if not abort:
                 await self._drain()

@@ -2,7 +2,8 @@
 
 Each hop between threads costs more than a small kernel does. So a call that fits one quick batch
 borrows a spare lane. Blocking code waits for it. An event loop polls it for a moment, and if the
-batch is not done by then, the scheduler takes it over.
+batch is not done by then, the scheduler takes it over. The thread that reads an `imap`'s source
+has nobody waiting behind it, and so takes larger batches.
 """
 
 from __future__ import annotations
@@ -29,7 +30,9 @@ POLL_SECONDS = 0.0003
 """How long an event loop may poll the device."""
 
 _LANES = 2
+_STREAMING_LANES = 5
 _MAX_BYTES = (2 << 20) + (64 << 10)  # that the caller's thread may copy
+_MAX_STREAMED_BYTES = 64 << 20  # on the device, if the rest need no copy
 
 
 class Shortcut:
@@ -47,14 +50,14 @@ class Shortcut:
     def busy(self) -> bool:
         return bool(self._out)
 
-    def lacks_lanes(self, cluster: Cluster) -> bool:
+    def lacks_lanes(self, cluster: Cluster, wanted: int = _LANES) -> bool:
         out = sum(lane.cluster == cluster.index for lane in self._out.copy().values())
-        return len(self._spare.setdefault(cluster, [])) + out < _LANES
+        return len(self._spare.setdefault(cluster, [])) + out < wanted
 
-    def equip(self, cluster: Cluster) -> None:
+    def equip(self, cluster: Cluster, wanted: int = _LANES) -> None:
         """Opens the spare lanes, or replaces those lost to errors. This blocks."""
         with self._equipping:
-            while self.lacks_lanes(cluster):
+            while self._open and self.lacks_lanes(cluster, wanted):
                 self._spare[cluster].append(cluster.new_lane(2 * _MAX_BYTES))  # never full
 
     def close(self) -> None:
@@ -69,6 +72,8 @@ class Shortcut:
         cluster, ledger = route.cluster, execution.ledger
         if not self._suits(execution, route):
             return None
+        if execution.streamed and not self._spare.get(cluster):
+            self.equip(cluster, _STREAMING_LANES)
         with self._lock:
             if not (self._open and self._spare.get(cluster)):
                 return None
@@ -79,15 +84,18 @@ class Shortcut:
         tasks = ledger.claim(ledger.total)
         try:
             batch = execution.start_batch(lane, cluster, tasks)
+            finish = functools.partial(self._finish, execution, lane, cluster, batch)
+            if execution.streamed:
+                return finish
             deadline = perf_counter() + POLL_SECONDS
             while not (self._blocks or lane.is_done()):
                 if perf_counter() > deadline:
                     lane.expected = None
-                    return functools.partial(self._finish, execution, lane, cluster, batch)
+                    return finish
         except BaseException as error:
             self._settle(execution, lane, cluster, tasks, error)
         else:
-            self._finish(execution, lane, cluster, batch)
+            finish()
         return None
 
     def reclaim(self, execution: Execution) -> None:
@@ -98,9 +106,12 @@ class Shortcut:
 
     def _suits(self, execution: Execution, route: Route) -> bool:
         job, cluster, count = execution.job, route.cluster, execution.ledger.total
-        plan, most = job.plan, execution.settings.batch_size or route.pace.size
-        if not (job.in_memory and 0 < route.pace.per_task * count < self._longest):
+        plan, longest, room = job.plan, self._longest, 0
+        if execution.streamed and len(execution.clusters) == 1:
+            longest, room = 2 * BATCH_SECONDS, min(_MAX_STREAMED_BYTES, cluster.budget // 32)
+        if not (job.in_memory and 0 < route.pace.per_task * count < longest):
             return False
+        most = execution.settings.batch_size or route.pace.size * (2 if room else 1)
         if count > min(most, route.pace.ceiling, route.max_tasks) and not plan.launch:
             return False
         if plan.resident:
@@ -114,12 +125,15 @@ class Shortcut:
         ):
             return False
         if route.scratch_bytes and (
-            count > route.piece or route.scratch_bytes * count > cluster.chunk
+            (count > route.piece and not room)  # going from piece to piece can block
+            or route.scratch_bytes * min(count, route.piece) > max(cluster.chunk, room)
         ):
             return False
-        return moved_bytes(job, moving(job, cluster), 0, count) <= min(
-            _MAX_BYTES, cluster.chunk // 2
-        )
+        operands, copyable = moving(job, cluster), min(_MAX_BYTES, cluster.chunk // 2)
+        if (moved := moved_bytes(job, operands, 0, count)) <= copyable:
+            return True
+        copied = [o for o in operands if not cluster.is_pinned(job.arrays[o.name])]
+        return moved <= room and moved_bytes(job, copied, 0, count) <= copyable
 
     def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
         result: Yield | BaseException | None

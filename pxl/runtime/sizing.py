@@ -97,7 +97,7 @@ class Sizer:
         fixed = moved_bytes(job, self._moving, 0, 1)
         if (moved := moved_bytes(job, self._moving, 0, plan.count) - fixed) > 0:
             split = (job.arrays[o.name] for o in self._moving if o.form is not Form.WHOLE)
-            pinned = all(isinstance(a, HostArray) and cluster.is_pinned(a) for a in split)
+            pinned = all(map(cluster.is_pinned, split))
             self._lanes = PINNED_DEPTH if pinned else cluster.depth
             if pinned:  # nothing is staged, so there is no cache to stay within
                 even = moved + fixed if streamed else moved // 64
