@@ -25,6 +25,10 @@ MAX_DEPTH = 12
 _FIRST_SLAB_BYTES = 256 << 10
 
 
+def host_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Cluster:
     """A device, or a slice of a CPU device. Bit `index` of a cluster bitmap selects it."""
 
@@ -50,13 +54,8 @@ class Cluster:
         # Work in flight normally stays within the budget. One large task may go up to the limit.
         self.limit = (memory_limit or device.memory) // len(device.slices)
         self.budget = self.limit if memory_limit else min(self.limit // 2, _BUDGETS[device.kind])
-        cores = (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
         # Under a tight limit, a few lanes with large chunks are faster than many with small ones.
-        self.depth = min(max(cores * 3 // 4, 3), max(self.budget >> 25, 3), MAX_DEPTH)
+        self.depth = min(max(host_cores() * 3 // 4, 3), max(self.budget >> 25, 3), MAX_DEPTH)
         """The most batches that one run has in flight."""
         self.max_lanes = self.depth + 2
         self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (2 * self.max_lanes)), 4096)

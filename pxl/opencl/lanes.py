@@ -18,6 +18,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.opencl.copiers import Copiers, Copy, Part
 from pxl.opencl.drivers import Device
 from pxl.opencl.memory import aligned_bytes, map_bytes, pinned_bytes, writable
 from pxl.planning.arrays import HostArray
@@ -82,6 +83,8 @@ class Lane(abc.ABC):
         self.expected: float | None = None
         """How long the queued kernels should take, or None if there is no telling."""
         self.held = 0
+        self.copiers: Copiers | None = None
+        self._parts: list[Part] = []
         self._slots: dict[Hashable, tuple[Any, int]] = {}
         # Dropping an unfinished transfer's event would wait for it with the GIL held.
         self._events: list[tuple[Any, int | None, int]] = []
@@ -155,6 +158,9 @@ class Lane(abc.ABC):
 
     def end(self, failed: bool = False) -> None:
         """Lets go of the caller's memory. After an error, that means waiting for the queue."""
+        while self._parts:
+            self._parts[-1].drop()
+            self._parts.pop()
         drain(self.queue, self._events, failed)
         self._afterwards.clear()
         self._borrowed.clear()
@@ -181,11 +187,12 @@ class Lane(abc.ABC):
     def _note(self, event: cl.Event, kind: int | None = None, nbytes: int = 0) -> None:
         self._events.append((event, kind, nbytes))
 
-    def _staging(
-        self, copy: Callable[[int, NDArray[Any]], None], start: int, items: NDArray[Any]
-    ) -> None:
+    def _staging(self, copy: Copy, start: int, items: NDArray[Any]) -> None:
         began = perf_counter()
-        copy(start, items)
+        if self.copiers:
+            self.copiers.copy(copy, start, items, self._parts)
+        else:
+            copy(start, items)
         self.note_time(_STAGE, began, 0, items.nbytes)
 
     def _time_events(self) -> None:
@@ -242,7 +249,7 @@ class InPlaceLane(Lane):
         flags: Any,
         offset: int,
         dtype: np.dtype[Any],
-        copy: Callable[[int, NDArray[Any]], None],
+        copy: Copy,
         low: int,
         high: int,
     ) -> None:

@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from pxl.opencl.drivers import Device
 from pxl.opencl.memory import map_bytes, owner_of, writable
 
-MIN_BYTES = 8 << 20
+MIN_BYTES = 2_000_000
 KEEP_SECONDS = 10.0
 _STAGED_TRIPS = 2
 _PAGE = 4096
@@ -40,8 +40,8 @@ class _Entry:
     staged: int = 0
     used: float = 0.0
     tried: bool = False
-    buffer: cl.Buffer | None = None
-    """While it is pinned. The buffer keeps the array alive."""
+    pin: tuple[cl.CommandQueue, cl.Buffer, Any] | None = None
+    """The queue, the buffer that keeps the array alive, and the mapping."""
 
 
 class Pins:
@@ -50,11 +50,10 @@ class Pins:
     def __init__(self, device: Device, max_bytes: int) -> None:
         self._device, self._max_bytes = device, max_bytes
         self._entries: dict[int, _Entry] = {}
-        self._mappings: dict[int, tuple[cl.CommandQueue, Any]] = {}
         self._lock = threading.RLock()
 
     def holds(self, owner: object) -> bool:
-        if (entry := self._entries.get(id(owner))) is None or id(owner) not in self._mappings:
+        if (entry := self._entries.get(id(owner))) is None or not entry.pin:
             return False
         entry.used = time.monotonic()  # each batch asks, so a long run keeps its pin
         return True
@@ -63,19 +62,24 @@ class Pins:
     def is_watching(self) -> bool:
         return bool(self._entries)
 
-    def note_use(self, array: NDArray[Any]) -> bool:
-        """Counts a trip of `array` over the bus. True if it is time to `pin` it."""
+    def note_use(self, array: NDArray[Any]) -> None:
+        """Counts a trip of `array` over the bus."""
         owner = owner_of(array)
-        if not isinstance(owner, np.ndarray) or not owner.flags.owndata:
-            return False
-        if not MIN_BYTES <= owner.nbytes <= self._max_bytes or not owner.flags.forc:
-            return False
         if (entry := self._entries.get(key := id(owner))) is None:
+            if not (isinstance(owner, np.ndarray) and MIN_BYTES <= owner.nbytes <= self._max_bytes):
+                return
+            if not (owner.flags.owndata and owner.flags.forc):
+                return
             reference = weakref.ref(owner, lambda _: self._entries.pop(key, None))
             entry = self._entries[key] = _Entry(reference, owner.nbytes)
-        due = not entry.tried and entry.staged >= _STAGED_TRIPS * (entry.nbytes - _PAGE)
         entry.staged, entry.used = entry.staged + array.nbytes, time.monotonic()
-        return due
+
+    def is_due(self, array: NDArray[Any]) -> bool:
+        """Whether it is time to `pin` it."""
+        entry = self._entries.get(id(owner_of(array)))
+        if entry is None or entry.tried:
+            return False
+        return entry.staged >= _STAGED_TRIPS * (entry.nbytes - _PAGE)
 
     def pin(self, array: NDArray[Any]) -> None:
         """This blocks. With no room, or if the driver refuses, the array is staged as before."""
@@ -85,10 +89,8 @@ class Pins:
             if (entry := self._entries.get(id(owner))) is None or entry.tried:
                 return
             entry.tried = True
-            if (
-                sum(self._entries[key].nbytes for key in self._mappings) + entry.nbytes
-                > self._max_bytes
-            ):
+            pinned = sum(other.nbytes for other in self._entries.copy().values() if other.pin)
+            if pinned + entry.nbytes > self._max_bytes:
                 return
             queue = cl.CommandQueue(device.context, device.slices[0])
             buffer = cl.Buffer(
@@ -96,30 +98,27 @@ class Pins:
             )
             # Mapping any of it pins all of it, and this kind of mapping copies nothing over it.
             mapped = map_bytes(queue, buffer, cl.map_flags.WRITE_INVALIDATE_REGION, 0, 1)
-            entry.buffer, self._mappings[id(owner)] = buffer, (queue, mapped.base)
+            entry.pin = (queue, buffer, mapped.base)
 
     def trim(self, seconds: float = KEEP_SECONDS) -> bool:
-        """Unpins the arrays that the user has dropped, or not used for `seconds`. This blocks.
+        """Forgets the arrays that the user has dropped, or not used for `seconds`. This blocks.
 
         True if others are left.
         """
         with self._lock:
-            for key in list(self._mappings):
-                entry = self._entries[key]
-                # This outlives the buffer, whatever order that frees things in.
-                array = entry.array()
-                if (
-                    time.monotonic() - entry.used >= seconds
-                    or sys.getrefcount(array) <= _OUR_REFERENCES
-                ):
-                    self._unpin(key)
-            for key, entry in self._entries.copy().items():  # let numpy resize the others again
-                if key not in self._mappings and time.monotonic() - entry.used >= seconds:
+            for key, entry in self._entries.copy().items():
+                array = (
+                    entry.array()
+                )  # this outlives the buffer, whatever order that frees things in
+                dropped = entry.pin is not None and sys.getrefcount(array) <= _OUR_REFERENCES
+                if dropped or time.monotonic() - entry.used >= seconds:
                     self._entries.pop(key, None)
+                    _unpin(entry)
             return bool(self._entries)
 
-    def _unpin(self, key: int) -> None:
-        queue, mapping = self._mappings.pop(key)
+
+def _unpin(entry: _Entry) -> None:
+    if entry.pin:
+        (queue, _buffer, mapping), entry.pin = entry.pin, None
         with contextlib.suppress(cl.Error):
             mapping.release(queue).wait()
-        self._entries.pop(key).buffer = None

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
+from pxl.opencl import pinning
 from pxl.opencl.batches import set_argument
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
@@ -40,6 +41,7 @@ from pxl.planning.job import Job
 from pxl.planning.plan import SMALL_BYTES, Operand
 
 _IN_PLACE_FROM = 32 << 10  # bytes; below this, a copy is quicker than a new kernel argument
+_MAX_COPY = pinning.MIN_BYTES  # a larger array is better pinned where it lies
 _INLINE: Any = 1 << 31  # CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL
 
 
@@ -56,9 +58,13 @@ def can_replay(job: Job, route: Route) -> bool:
             return False
         if constant is not None and not isinstance(constant, np.ndarray):
             return False  # it could change, or be released
-        if isinstance(array, HostArray) and array.flat is not None and route.cluster.in_place:
-            copied = constant is not None or not _works_in_place(route.cluster, operand, array)
-            if copied and array.flat.nbytes > SMALL_BYTES:
+        if isinstance(array, HostArray) and (
+            constant is not None or not _works_in_place(route.cluster, operand, array)
+        ):
+            nbytes = math.prod(operand.shape) * operand.dtype.itemsize
+            if nbytes > (
+                SMALL_BYTES if route.cluster.in_place and array.flat is not None else _MAX_COPY
+            ):
                 return False
     return not any(step.workspace for step in route.steps)
 

@@ -42,6 +42,11 @@ class Job:
     clear: bool = False
     """Whether outputs must start as zeros, so that no older data can show through."""
 
+    def flat_arrays(self) -> list[NDArray[Any]]:
+        """The host memory that a device could use as it is."""
+        arrays = self.arrays.values()
+        return [a.flat for a in arrays if isinstance(a, HostArray) and a.flat is not None]
+
     def span(self, operand: Operand, start: int, stop: int) -> tuple[int, int]:
         """The items of `operand` that the tasks from `start` to `stop` use."""
         if operand.form is Form.ROWS:

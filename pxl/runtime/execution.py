@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from time import perf_counter
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.rewriting import explain_code
 from pxl.functions.stages import Recipe
-from pxl.opencl.batches import OUT_OF_MEMORY, Batch, MailboxFull
+from pxl.opencl.batches import OUT_OF_MEMORY, Batch, DriverError, MailboxFull
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import device_error
 from pxl.opencl.lanes import Lane
@@ -56,6 +57,8 @@ class Execution(Work):
         """Whether it is one block of an `imap`."""
         self.releases_inputs = False
         """Whether each batch lets go of the block as soon as it has been copied."""
+        self.reading: Any = None
+        """The latest batch's `Lane.reading`."""
         self.can_retry = not job.plan.launch
         """Whether a batch that found no memory may be tried again, in smaller parts."""
         self.spoiled = False
@@ -109,23 +112,28 @@ class Execution(Work):
         lane.begin(self.id)
         batch = Batch(lane, route, job, tasks, capacities)
         batch.send(self.placed.get(cluster.device, {}))
+        self.reading = lane.reading
         if self.on_inputs_read and not lane.reading:
             self.on_inputs_read(len(tasks))
         lane.expected = route.pace.expect(len(tasks), job.scalars)
         try:
-            reading = lane.reading
             batch.start()
-            if reading and self.releases_inputs:
-                reading.wait()
-                if self.on_inputs_read:
-                    self.on_inputs_read(len(tasks))
         except BaseException as error:
             self._note_failure(batch, error)
             raise
         return batch
 
+    def release_inputs(self) -> None:
+        """Waits until the one batch of a streamed run has read the block."""
+        if self.releases_inputs and self.reading:
+            with contextlib.suppress(DriverError):  # `finish_batch` reports it
+                self.reading.wait()
+
     def finish_batch(self, lane: Lane, cluster: Cluster, batch: Batch) -> Yield | None:
         try:
+            if self.on_inputs_read and lane.reading:
+                lane.reading.wait()
+                self.on_inputs_read(len(batch.tasks))
             given = batch.finish()
         except BaseException as error:
             self._note_failure(batch, error)

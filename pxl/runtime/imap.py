@@ -234,6 +234,7 @@ class Pipeline:
             execution.can_retry = False
             end = functools.partial(self._end, result, execution, finish)
             trio.lowlevel.start_thread_soon(end, lambda outcome: None)
+            execution.release_inputs()
         else:
             self._end(result, execution, None)
         return True

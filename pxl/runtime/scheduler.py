@@ -12,7 +12,7 @@ import trio
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.memory import KEEP_SECONDS, OutputPool
 from pxl.opencl.programs import ProgramCache
-from pxl.planning.arrays import HostArray
+from pxl.planning.job import Job
 from pxl.profiling.recorder import Recorder
 from pxl.runtime.dispatch import Dispatcher
 from pxl.runtime.execution import Execution
@@ -35,7 +35,7 @@ class Scheduler:
         self.dispatcher = Dispatcher(face, clusters)
         self.recorder = Recorder([f"{cluster.name} ({cluster.driver})" for cluster in clusters])
         self.programs = ProgramCache()
-        self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face.blocks)
+        self.shortcut = Shortcut(self.dispatcher.lock, self.programs, face.blocks, self._note_uses)
         self.pool = OutputPool(self._trim_soon)
         self.repeats = Repeats(self.recorder, self.pool, self.programs, face.blocks)
         self.router = Router(self.programs, self.spawn)
@@ -159,15 +159,17 @@ class Scheduler:
 
     async def _pin_returning_arrays(self, execution: Execution) -> None:
         for cluster in execution.clusters:
-            for array in () if cluster.in_place else execution.job.arrays.values():
-                if (
-                    isinstance(array, HostArray)
-                    and array.flat is not None
-                    and cluster.pins.note_use(array.flat)
-                ):
-                    await trio.to_thread.run_sync(cluster.pins.pin, array.flat)
-            if cluster.pins.is_watching:
-                self._trim_soon()
+            for array in execution.job.flat_arrays():
+                if cluster.pins.is_due(array):
+                    await trio.to_thread.run_sync(cluster.pins.pin, array)
+            self._note_uses(execution.job, cluster)
+
+    def _note_uses(self, job: Job, cluster: Cluster) -> None:
+        """Counts a run towards the pinning of its arrays. Safe from any thread."""
+        for array in job.flat_arrays():
+            cluster.pins.note_use(array)
+        if cluster.pins.is_watching:
+            self._trim_soon()
 
     def _watch_inputs(self, run: Lifecycle) -> None:
         """Sets `inputs_read` before the run ends, once every batch has copied its part."""
@@ -235,7 +237,7 @@ class Scheduler:
                 run.callbacks.cancel()
             with trio.CancelScope(shield=True):
                 await self._drain()
-                threads = self.dispatcher.close()
+                threads = self.dispatcher.close() + self.shortcut.copiers.close()
                 while any(
                     thread.is_alive() for thread in threads
                 ):  # no new thread can start at exit

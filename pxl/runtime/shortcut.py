@@ -16,11 +16,13 @@ from time import perf_counter
 from typing import Any
 
 from pxl.opencl.batches import Batch
-from pxl.opencl.clusters import Cluster
+from pxl.opencl.clusters import Cluster, host_cores
+from pxl.opencl.copiers import Copiers
 from pxl.opencl.lanes import Lane
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.routes import Route
 from pxl.planning.arrays import HostArray, Resident
+from pxl.planning.job import Job
 from pxl.planning.ledger import Status, Yield
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.runtime.execution import Execution
@@ -31,14 +33,24 @@ POLL_SECONDS = 0.0003
 
 _LANES = 2
 _STREAMING_LANES = 5
-_MAX_BYTES = (2 << 20) + (64 << 10)  # that the caller's thread may copy
-_MAX_STREAMED_BYTES = 64 << 20  # on the device, if the rest need no copy
+_MAX_COPIERS = 8
+# The most data, in and out together, in a batch that...
+_SMALL_BYTES = (2 << 20) + (64 << 10)  # an event loop copies itself
+_CALL_BYTES = 17 << 20  # is quicker than several that overlap
+_STREAMED_BYTES = 64 << 20  # overlaps with its neighbours
 
 
 class Shortcut:
+    """`note_uses` is told of each call that it takes, as the scheduler would tell it of a run."""
+
     def __init__(
-        self, lock: contextlib.AbstractContextManager[Any], programs: ProgramCache, blocks: bool
+        self,
+        lock: contextlib.AbstractContextManager[Any],
+        programs: ProgramCache,
+        blocks: bool,
+        note_uses: Callable[[Job, Cluster], None],
     ) -> None:
+        self.copiers, self._note_uses = Copiers(min(host_cores() // 2, _MAX_COPIERS)), note_uses
         self._lock, self._programs, self._blocks = lock, programs, blocks
         self._longest = BATCH_SECONDS if blocks else 0.7 * POLL_SECONDS
         self._spare: dict[Cluster, list[Lane]] = {}
@@ -58,7 +70,11 @@ class Shortcut:
         """Opens the spare lanes, or replaces those lost to errors. This blocks."""
         with self._equipping:
             while self._open and self.lacks_lanes(cluster, wanted):
-                self._spare[cluster].append(cluster.new_lane(2 * _MAX_BYTES))  # never full
+                lane = cluster.new_lane(
+                    2 * _SMALL_BYTES
+                )  # so that an event loop never finds it full
+                lane.copiers = self.copiers
+                self._spare[cluster].append(lane)
 
     def close(self) -> None:
         with self._lock:
@@ -70,7 +86,7 @@ class Shortcut:
     def attempt(self, execution: Execution, route: Route) -> Callable[[], None] | None:
         """Runs the call if it suits. If its batch is still going, returns what finishes it."""
         cluster, ledger = route.cluster, execution.ledger
-        if not self._suits(execution, route):
+        if not (self._is_quick(execution, route) and self._is_light(execution, route)):
             return None
         if execution.streamed and not self._spare.get(cluster):
             self.equip(cluster, _STREAMING_LANES)
@@ -84,6 +100,8 @@ class Shortcut:
         tasks = ledger.claim(ledger.total)
         try:
             batch = execution.start_batch(lane, cluster, tasks)
+            if not cluster.in_place:
+                self._note_uses(execution.job, cluster)
             finish = functools.partial(self._finish, execution, lane, cluster, batch)
             if execution.streamed:
                 return finish
@@ -104,36 +122,42 @@ class Shortcut:
             lane.end(failed=True)
             del self._out[execution]
 
-    def _suits(self, execution: Execution, route: Route) -> bool:
+    def _is_quick(self, execution: Execution, route: Route) -> bool:
+        """Whether the run is one short batch, with nothing to do before or after it."""
+        job, count, pace = execution.job, execution.ledger.total, route.pace
+        plan, longest, most = job.plan, self._longest, pace.size
+        if _streams_alone(execution):
+            longest, most = 2 * BATCH_SECONDS, 2 * most
+        if not (job.in_memory and 0 < pace.per_task * count < longest):
+            return False
+        most = execution.settings.batch_size or most
+        if count > min(most, pace.ceiling, route.max_tasks) and not plan.launch:
+            return False
+        for array in job.arrays.values() if plan.resident else ():
+            if isinstance(array, Resident) and (
+                array.settle or array.copies or array.device is not route.cluster.device
+            ):
+                return False
+        return all(isinstance(job.arrays[s.name], HostArray) and not s.once for s in plan.sums)
+
+    def _is_light(self, execution: Execution, route: Route) -> bool:
+        """Whether the memory that the batch needs, and the copying, suit this thread."""
         job, cluster, count = execution.job, route.cluster, execution.ledger.total
-        plan, longest, room = job.plan, self._longest, 0
-        if execution.streamed and len(execution.clusters) == 1:
-            longest, room = 2 * BATCH_SECONDS, min(_MAX_STREAMED_BYTES, cluster.budget // 32)
-        if not (job.in_memory and 0 < route.pace.per_task * count < longest):
-            return False
-        most = execution.settings.batch_size or route.pace.size * (2 if room else 1)
-        if count > min(most, route.pace.ceiling, route.max_tasks) and not plan.launch:
-            return False
-        if plan.resident:
-            for array in job.arrays.values():
-                if isinstance(array, Resident) and (
-                    array.settle or array.copies or array.device is not cluster.device
-                ):
-                    return False
-        if plan.sums and not all(
-            isinstance(job.arrays[s.name], HostArray) and not s.once for s in plan.sums
-        ):
-            return False
+        streams = _streams_alone(execution)
+        room = min(_STREAMED_BYTES if streams else _CALL_BYTES, cluster.budget // 32)
         if route.scratch_bytes and (
-            (count > route.piece and not room)  # going from piece to piece can block
+            (count > route.piece and not streams)  # going from piece to piece can block
             or route.scratch_bytes * min(count, route.piece) > max(cluster.chunk, room)
         ):
             return False
-        operands, copyable = moving(job, cluster), min(_MAX_BYTES, cluster.chunk // 2)
-        if (moved := moved_bytes(job, operands, 0, count)) <= copyable:
-            return True
+        operands, small = moving(job, cluster), min(_SMALL_BYTES, cluster.chunk // 2)
+        moved = moved_bytes(job, operands, 0, count)
+        if not cluster.in_place and any(map(cluster.pins.is_due, job.flat_arrays())):
+            return False  # the scheduler pins it
+        if moved <= small or moved > room or cluster.in_place:
+            return moved <= small
         copied = [o for o in operands if not cluster.is_pinned(job.arrays[o.name])]
-        return moved <= room and moved_bytes(job, copied, 0, count) <= copyable
+        return streams or self._blocks or moved_bytes(job, copied, 0, count) <= small
 
     def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
         result: Yield | BaseException | None
@@ -161,3 +185,7 @@ class Shortcut:
                 ):  # after a failed command, a queue may fail all that follow
                     self._spare[cluster].append(lane)
                 execution.settle(cluster, tasks, result)
+
+
+def _streams_alone(execution: Execution) -> bool:
+    return execution.streamed and len(execution.clusters) == 1

@@ -1,0 +1,81 @@
+"""Threads that share one large staging copy, for a lane that has no others working beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Copy: TypeAlias = Callable[[int, NDArray[Any]], None]
+"""`HostArray.read` or `HostArray.write`."""
+
+_PART_BYTES = 2 << 20  # a smaller one takes less time than waking a thread does
+
+
+class Part:
+    """Done once, by the first thread to reach it."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work: Callable[[], None] | None = work
+        self._lock = threading.Lock()
+
+    def do(self) -> None:
+        """If this raises, the part is left for the next thread."""
+        with self._lock:
+            if self._work:
+                self._work()
+                self._work = None
+
+    def drop(self) -> None:
+        """After this, no thread is doing it or ever will."""
+        with self._lock:
+            self._work = None
+
+
+class Copiers:
+    """`most` threads, the caller's included, work on one copy."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._threads: list[threading.Thread] = []
+        self._parts: queue.SimpleQueue[Part | None] = queue.SimpleQueue()
+        self._hiring = threading.Lock()
+
+    def copy(self, copy: Copy, start: int, items: NDArray[Any], parts: list[Part]) -> None:
+        """Calls `copy` on all of `items`. If this raises, `drop` what it has added to `parts`."""
+        if (count := min(items.nbytes // _PART_BYTES, self._most)) < 2:
+            copy(start, items)
+            return
+        step = -(-len(items) // count)
+        for at in range(0, len(items), step):
+            parts.append(Part(functools.partial(copy, start + at, items[at : at + step])))
+        self._hire(len(parts) - 1)
+        for part in parts[1 : len(self._threads) + 1]:
+            self._parts.put(part)
+        for part in (parts[0], *reversed(parts)):
+            part.do()
+        parts.clear()
+
+    def close(self) -> list[threading.Thread]:
+        """Tells the threads to end, and returns them."""
+        self._parts.put(None)
+        return self._threads
+
+    def _hire(self, count: int) -> None:
+        # If the system has no more threads, the caller does more of the parts.
+        with self._hiring, contextlib.suppress(RuntimeError):
+            while len(self._threads) < count:
+                thread = threading.Thread(target=self._serve, name="pxl copier", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+
+    def _serve(self) -> None:
+        while part := self._parts.get():
+            with contextlib.suppress(Exception):  # the caller will try it, and see the error
+                part.do()
+        self._parts.put(None)
