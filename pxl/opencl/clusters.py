@@ -23,6 +23,7 @@ CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 24 << 20}
 """The most data, in and out together, that a batch stages unless it has reason to be larger."""
 MAX_DEPTH = 12
 _FIRST_SLAB_BYTES = 256 << 10
+_DRIVER_STAGES = range(3 << 19, 7 << 20)
 
 
 def host_cores() -> int:
@@ -81,13 +82,19 @@ class Cluster:
             return False
         return is_pinned_for(owner := owner_of(host.flat), self.device) or self.pins.holds(owner)
 
-    def new_lane(self, slab_bytes: int = _FIRST_SLAB_BYTES) -> Lane:
+    def _goes_direct(self, host: HostArray) -> bool:
+        """For one thread, NVIDIA's own staging is quicker than ours: it overlaps copy and bus."""
+        return self.is_pinned(host) or (
+            self.device.stages_well and host.flat is not None and host.flat.nbytes in _DRIVER_STAGES
+        )
+
+    def new_lane(self, slab_bytes: int = _FIRST_SLAB_BYTES, lone_caller: bool = False) -> Lane:
+        """If it is for a `lone_caller`, its transfers may block while the driver copies."""
         with reporting("opening a command queue"):
             where = (self.device, self.index, self.raw, next(self._numbers))
+            direct = self._goes_direct if lone_caller else self.is_pinned
             slab = min(slab_bytes, self.chunk), self.chunk
-            lane = (
-                InPlaceLane(*where) if self.in_place else StagedLane(*where, self.is_pinned, *slab)
-            )
+            lane = InPlaceLane(*where) if self.in_place else StagedLane(*where, direct, *slab)
         with self._lock:
             self._lanes.add(lane)
         return lane

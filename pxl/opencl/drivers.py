@@ -88,7 +88,7 @@ class Device:
         self.shares_memory = self.takes_pointers or (cpu and self.vendor == "PoCL")
         self.balances_cores = cpu and self.vendor == "Intel"  # PoCL deals work-groups in blocks
         self.runs_inline = cpu and "cl_intel_exec_by_local_thread" in raw.extensions.split()
-        self.wait_spins = self.vendor == "NVIDIA"
+        self.wait_spins = self.stages_well = self.vendor == "NVIDIA"
         # Seen to use a mapped USE_HOST_PTR buffer's memory as it is, and leave its contents alone.
         self.pins_in_place = self.vendor == "NVIDIA" or (cpu and self.vendor == "PoCL")
         self.caches_builds = self.vendor in ("PoCL", "NVIDIA", "Oclgrind")

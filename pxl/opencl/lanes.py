@@ -272,7 +272,10 @@ class InPlaceLane(Lane):
 
 
 class StagedLane(Lane):
-    """Its slab of pinned memory starts at `least` bytes, and grows on demand up to `most`."""
+    """Its slab of pinned memory starts at `least` bytes, and grows on demand up to `most`.
+
+    `is_direct` says which arrays the driver is given as they are.
+    """
 
     def __init__(
         self,
@@ -280,12 +283,12 @@ class StagedLane(Lane):
         cluster: int,
         raw: cl.Device,
         number: int,
-        is_pinned: Callable[[HostArray], bool],
+        is_direct: Callable[[HostArray], bool],
         least: int,
         most: int,
     ) -> None:
         super().__init__(device, cluster, raw, number)
-        self._is_pinned, self._most = is_pinned, most
+        self._is_direct, self._most = is_direct, most
         self._slab = pinned_bytes(device, least)
         self._used = 0
         self._downloading = False
@@ -345,9 +348,9 @@ class StagedLane(Lane):
     def _piece(
         self, host: HostArray, low: int, high: int, downloading: bool
     ) -> tuple[NDArray[Any], bool]:
-        """Pinned memory for the next items, and whether it is the slab's rather than their own."""
+        """Memory for the next items, and whether it is the slab's rather than their own."""
         size = host.dtype.itemsize
-        if host.flat is not None and self._is_pinned(host):
+        if host.flat is not None and self._is_direct(host):
             self.moved += (high - low) * size
             return host.flat[low:high], False
         if downloading and not self._downloading:

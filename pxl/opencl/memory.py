@@ -26,7 +26,8 @@ class _Memory:
 
     def __init__(self, block: NDArray[Any]) -> None:
         self.block = block
-        self.__array_interface__ = {**block.__array_interface__, "data": (address(block), False)}
+        self.__array_interface__ = interface = block.__array_interface__
+        interface["data"] = (interface["data"][0], False)
 
 
 class _Pinned(_Memory):
@@ -45,13 +46,15 @@ class _Pinned(_Memory):
             self._queue.flush()
 
 
-class _Borrowed(_Memory):
-    def __init__(self, block: NDArray[Any], give_back: Callable[[NDArray[Any]], None]) -> None:
-        super().__init__(block)
-        self._give_back = give_back
+class _Borrowed:
+    """One loan of `memory`, which ends with the last view of it."""
+
+    def __init__(self, memory: _Memory, give_back: Callable[[_Memory], None]) -> None:
+        self.memory, self._give_back = memory, give_back
+        self.__array_interface__ = memory.__array_interface__
 
     def __del__(self) -> None:
-        self._give_back(self.block)
+        self._give_back(self.memory)
 
 
 def map_bytes(queue: cl.CommandQueue, buffer: cl.Buffer, flags: Any, start: int, count: int) -> Any:
@@ -74,7 +77,7 @@ def owner_of(array: NDArray[Any]) -> Any:
     owner: Any = array
     while True:
         if isinstance(owner, _Borrowed):
-            owner = owner.block
+            owner = owner.memory.block
         elif isinstance(owner, np.ndarray) and owner.base is not None:
             owner = owner.base
         else:
@@ -155,7 +158,7 @@ class OutputPool:
     def __init__(self, on_idle_memory: Callable[[], None]) -> None:
         self._on_idle_memory = on_idle_memory
         # Changed from finalizers in any thread, so only by single operations, and under no lock.
-        self._free: dict[int, tuple[NDArray[Any], float]] = {}
+        self._free: dict[int, tuple[_Memory, float]] = {}
         self._open = True
 
     def empty(self, shape: Shape, dtype: np.dtype[Any], alignment: int) -> NDArray[Any]:
@@ -167,19 +170,18 @@ class OutputPool:
                 if usual
                 else aligned_bytes(nbytes).view(dtype).reshape(shape)
             )
-        block = self._take(nbytes)
-        return np.asarray(_Borrowed(block, self._give_back))[:nbytes].view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, np.asarray(_Borrowed(self._take(nbytes), self._give_back)))
 
-    def _take(self, nbytes: int) -> NDArray[Any]:
-        for key, (block, _) in self._free.copy().items():
-            if nbytes <= block.nbytes <= nbytes * 1.25 and self._free.pop(key, None) is not None:
-                return block
+    def _take(self, nbytes: int) -> _Memory:
+        for key, (memory, _) in self._free.copy().items():
+            if nbytes <= len(memory.block) <= nbytes * 1.25 and self._free.pop(key, None):
+                return memory
         self._free.clear()  # so that the pool never adds to the peak
-        return aligned_bytes(nbytes)
+        return _Memory(aligned_bytes(nbytes))
 
-    def _give_back(self, block: NDArray[Any]) -> None:
+    def _give_back(self, memory: _Memory) -> None:
         if self._open:
-            self._free[id(block)] = (block, time.monotonic())
+            self._free[id(memory)] = (memory, time.monotonic())
             self._on_idle_memory()
 
     @property

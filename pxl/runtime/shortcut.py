@@ -70,9 +70,8 @@ class Shortcut:
         """Opens the spare lanes, or replaces those lost to errors. This blocks."""
         with self._equipping:
             while self._open and self.lacks_lanes(cluster, wanted):
-                lane = cluster.new_lane(
-                    2 * _SMALL_BYTES
-                )  # so that an event loop never finds it full
+                # An event loop must never find the slab full, or be held up by the driver.
+                lane = cluster.new_lane(2 * _SMALL_BYTES, lone_caller=self._blocks)
                 lane.copiers = self.copiers
                 self._spare[cluster].append(lane)
 
@@ -156,8 +155,10 @@ class Shortcut:
             return False  # the scheduler pins it
         if moved <= small or moved > room or cluster.in_place:
             return moved <= small
+        if streams or self._blocks:
+            return True
         copied = [o for o in operands if not cluster.is_pinned(job.arrays[o.name])]
-        return streams or self._blocks or moved_bytes(job, copied, 0, count) <= small
+        return moved_bytes(job, copied, 0, count) <= small
 
     def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
         result: Yield | BaseException | None
