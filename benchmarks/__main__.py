@@ -1,10 +1,13 @@
 """Runs the suites, and prints every figure, the furthest from its target first."""
 
 import argparse
+import contextlib
 import importlib
 import json
+import os
 import pkgutil
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -13,6 +16,20 @@ import attrs
 import pxl
 from benchmarks import suites
 from benchmarks.harness import Bench
+
+
+@contextlib.contextmanager
+def processes_like_ours(device):
+    """Gives other runtimes this device, and other processes this pxl.
+
+    They start from compiled bytecode, as installed packages do, whatever the environment says.
+    """
+    search = [str(Path(pxl.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    with tempfile.TemporaryDirectory() as bytecode:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
+        os.environ.update({"PXL_DEVICE": device} if device else {})
+        yield
 
 
 def main():
@@ -26,7 +43,7 @@ def main():
     args = parser.parse_args()
 
     options, broken = {"device": args.device}, []
-    with pxl.sync.open_runtime(**options) as rt:
+    with processes_like_ours(args.device), pxl.sync.open_runtime(**options) as rt:
         print(rt)
         bench = Bench(rt, options, args.quick, args.only)
         for bench.suite in args.suites or names:

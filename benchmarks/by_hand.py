@@ -1,5 +1,7 @@
 """pyopencl used directly: the usual code, and the limits that pxl is measured against."""
 
+import warnings
+
 import numpy as np
 import pyopencl as cl
 
@@ -8,6 +10,10 @@ kernel void scale(global const float *x, global float *y) {
     size_t i = get_global_id(0);
     y[i] = 2 * x[i] + 1;
 }
+kernel void only_read(global const float *x, global float *y) {
+    if (x[get_global_id(0)] < 0) y[get_global_id(0)] = 0;
+}
+kernel void only_write(global const float *x, global float *y) { y[get_global_id(0)] = 1; }
 kernel void gelu(global const float *xs, global float *y, long n) {
     size_t i = get_global_id(0);
     if (i >= n) return;
@@ -37,7 +43,8 @@ class ByHand:
     def __init__(self, rt):
         self.context = rt.clusters[0].context
         self.queue = cl.CommandQueue(self.context)
-        self.program = cl.Program(self.context, SOURCE).build("-w")
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            self.program = cl.Program(self.context, SOURCE).build("-w")
 
     def kernel(self, name, *scalars):
         kernel = cl.Kernel(self.program, name)

@@ -1,11 +1,15 @@
 """Times pxl and its peers in turn, checks every result, and keeps the figures."""
 
 import importlib
+import os
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import numpy as np
+
+_SLICE = 1 << 19
 
 
 def optional(name):
@@ -23,20 +27,30 @@ def close_to(expected, rtol=1e-4, atol=1e-5):
     def check(result):
         got = np.asarray(result).reshape(-1)
         assert got.shape == wanted.shape, (got.shape, wanted.shape)
-        for start in range(0, len(got), 1 << 22):
-            a, b = got[start : start + (1 << 22)], wanted[start : start + (1 << 22)]
+
+        def compare(start):
+            a, b = got[start : start + _SLICE], wanted[start : start + _SLICE]
             if not (np.abs(a - b) <= atol + rtol * np.abs(b)).all():
                 np.testing.assert_allclose(a, b, rtol=rtol, atol=atol)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(compare, range(0, len(got), _SLICE)))
 
     return check
 
 
+def spoil(result):
+    """Changes a result all over, so that the next contender cannot pass on this one's work."""
+    if isinstance(result, np.ndarray) and result.flags.writeable:
+        result.flat[::61] = 77
+
+
 def wait_until_idle():
     """BLAS and OpenMP threads spin long after a call, and would slow whoever comes next."""
-    for _ in range(40):
+    for _ in range(80):
         used = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - used < 0.002:
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
             return
 
 
@@ -79,15 +93,19 @@ class Bench:
         return not self._only or any(word in name for word in self._only)
 
     def time(self, calls, check=None, seconds=0.4):
-        """The median time of each call. They take turns, so that noise hits them alike."""
-        repeats = {}
-        for name, call in calls.items():
+        """Checks each call's result, and then gives their `medians`."""
+        for call in calls.values():
             result = call()  # the first compiles
             if check:
                 check(result)
-                if isinstance(result, np.ndarray) and result.flags.writeable:
-                    result[...] = 0  # so that the next cannot pass on this one's work
+                spoil(result)
             del result
+        return self.medians(calls, seconds)
+
+    def medians(self, calls, seconds):
+        """The median time of each call. They take turns, so that noise hits them alike."""
+        repeats = {}
+        for name, call in calls.items():
             wait_until_idle()
             began = time.perf_counter()
             call()
@@ -95,8 +113,8 @@ class Bench:
         samples = {name: [] for name in calls}
         for turn in range(1 if self.quick else 3):
             for name, call in calls.items():
-                if turn and repeats[name] < 0.3:
-                    continue  # one timing of a call that takes seconds is enough
+                if turn and seconds / repeats[name] > 0.4:
+                    continue  # one timing of so long a call is enough
                 wait_until_idle()
                 for _ in range(min(max(int(repeats[name] / 3), 1), 2000)):
                     began = time.perf_counter()

@@ -57,3 +57,24 @@ task spin(int steps, out float *y) {
 task chatter(message int number) { pxl_emit(number, pxl_task); }
 
 task twice(in float y, out float *z) { *z = 2 * y; }
+
+task histogram(in float x, sum long counts[256]) { pxl_add(&counts[(int)((x - 0.5f) * 256) & 255], 1); }
+
+task moving_mean(in float x[W], out float *y) {
+    float total = 0;
+    for (int k = 0; k < W; k++) total += x[k];
+    *y = total / W;
+}
+
+task row_sums(in float x[n], out float *y) {
+    float total = 0;
+    for (int i = 0; i < n; i++) total += x[i];
+    *y = total;
+}
+
+task hits(in float x, message float hit) { if (x > 1.499f) pxl_emit(hit, x); }
+
+kernel void plain_scale(global const float *x, global float *y) {
+    size_t i = get_global_id(0);
+    y[i] = 2 * x[i] + 1;
+}

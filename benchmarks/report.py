@@ -14,9 +14,10 @@ from benchmarks.harness import Row
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- benchmarks.report writes everything below. -->"
+COLUMNS = ["blocking", "trio", "asyncio", "Dask", "command", "tuned", "limit"]
 CHARTED = re.compile(
     r"softmax 1024, .*out= / CuPy|resident softmax 1024|^[a-z_ 0-9]+ / Numba$|^4 KiB|rfft 1024 / "
-    r"|^submit.*trio|^imap.*generator|^scale, 4 KiB|^perceptron / numpy|^three-stage"
+    r"|^submit.*trio|^imap.*generator|^scale, 4 KiB: blocking|^perceptron / numpy|^three-stage"
 )
 
 
@@ -24,13 +25,36 @@ def table(rows):
     lines = ["| case / peer | figure | target | pxl against the peer |", "|---|--:|--:|---|"]
     for row in rows:
         target = f"{'≤' if row.at_most else '≥'} {row.needed:g}" if row.needed else ""
-        figure = f"{row.value:.2f} {row.unit}"
-        missed = row.needed and row.margin < 1
+        figure = _figure(row, f"{row.value:.2f} {row.unit}")
         detail = row.detail.partition(", Tuning(")[0]
-        lines.append(
-            f"| {row.name} | {f'**{figure}**' if missed else figure} | {target} | {detail} |"
-        )
+        lines.append(f"| {row.name} | {figure} | {target} | {detail} |")
     return "\n".join(lines)
+
+
+def matrix(rows):
+    """The sweep's rows, as a line for each case: the worst against its usual peers first."""
+    lines = {}
+    for row in rows:
+        case, _, column = row.name.partition(": ")
+        column, _, peer = column.partition(" / ")
+        lines.setdefault(case, {})[column] = (row, peer)
+    text = [
+        f"| case | pxl | peer | {' | '.join(COLUMNS)} |",
+        "|---|--:|---|" + "--:|" * len(COLUMNS),
+    ]
+    for case, cells in sorted(lines.items(), key=lambda line: line[1]["blocking"][0].value):
+        first, peer = cells["blocking"]
+        figures = [
+            _figure(cells[c][0], f"{cells[c][0].value:.2g}") if c in cells else "" for c in COLUMNS
+        ]
+        text.append(
+            f"| {case} | {first.detail.partition(' against')[0]} | {peer} | {' | '.join(figures)} |"
+        )
+    return "\n".join(text)
+
+
+def _figure(row, text):
+    return f"**{text}**" if row.needed and row.margin < 1 else text
 
 
 def chart(machines):
@@ -62,7 +86,8 @@ def main():
     for name, rows in machines.items():
         parts.append(f"## {name}")
         for suite in sorted({row.suite for row in rows}, key=lambda s: (s != "throughput", s)):
-            parts += [f"### {name}: {suite}", table(row for row in rows if row.suite == suite)]
+            layout = matrix if suite == "sweep" else table
+            parts += [f"### {name}: {suite}", layout(row for row in rows if row.suite == suite)]
     page = DOCS / "performance.md"
     prose = page.read_text(encoding="utf-8").partition(MARK)[0]
     page.write_text("\n\n".join([prose + MARK, *parts]) + "\n", encoding="utf-8")

@@ -29,17 +29,14 @@ assert scale(np.ones(1000, np.float32)).sum() == 3000
 
 
 def run(bench):
-    with tempfile.TemporaryDirectory() as folder:
-        settings = {"PXL_CACHE_DIR": folder, "PXL_DEVICE": bench.options["device"] or ""}
-        with mock.patch.dict(
-            os.environ, settings
-        ):  # which keeps the tuning out of the user's cache
-            if bench.wants("first result"):
-                first_result(bench, Path(folder))
-            with contextlib.closing(pxl.sync.open_runtime()) as rt:
-                for workload in UNLIKE[: 1 if bench.quick else None]:
-                    if bench.wants(name := f"tuning gain, {workload.name}"):
-                        tuning(bench, rt, name, workload)
+    # A cache of its own, so that no tuning outlives this.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PXL_CACHE_DIR=folder):
+        if bench.wants("first result"):
+            first_result(bench, Path(folder))
+        with contextlib.closing(pxl.sync.open_runtime()) as rt:
+            for workload in UNLIKE[: 1 if bench.quick else None]:
+                if bench.wants(name := f"tuning gain, {workload.name}"):
+                    tuning(bench, rt, name, workload)
 
 
 def first_result(bench, folder):

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 
 import pxl
+from benchmarks.formulas import softmax
 from benchmarks.harness import close_to
-from benchmarks.workloads import KERNELS, Workload, softmax
+from benchmarks.workloads import KERNELS, Workload
 
 MIB = 1 << 20
 

@@ -7,8 +7,10 @@ import numpy as np
 
 import pxl
 from benchmarks.by_hand import ByHand
+from benchmarks.formulas import TORCH, gelu, layer_norm, scale, softmax
 from benchmarks.harness import optional
-from benchmarks.workloads import KERNELS, TORCH, UNLIKE, Workload, gelu, layer_norm, scale, softmax
+from benchmarks.peers import bound, usual
+from benchmarks.workloads import KERNELS, UNLIKE, Workload
 
 MIB = 1 << 20
 BUS_BOUND = [Workload(gelu), Workload(softmax, (1024,))]
@@ -38,7 +40,7 @@ def on_a_cpu(bench):
         if not bench.wants(workload.name):
             continue
         inputs, out, check = workload.data(nbytes)
-        m, peers = workload.map(bench.rt), workload.usual_peers(False, inputs, out)
+        m, peers = workload.map(bench.rt), bound(usual(workload, False, out), inputs, out)
         ours = functools.partial(m, *inputs, out=out)
         ratios = bench.compare(
             workload.name, ours, peers, check, nbytes=nbytes, needed={"Numba": bench.intel or None}
@@ -67,7 +69,7 @@ def across_the_bus(bench, workload):
                 continue
             (x,), out, check = workload.data(mib * MIB)
             for kind, target, goal in [("out=", out, needed), ("allocated", None, 5)]:
-                peers = workload.usual_peers(True, [x], target)
+                peers = bound(usual(workload, True, out), [x], target)
                 with pxl.sync.open_runtime(**bench.options, memory_limit=limit) as rt:
                     ours = functools.partial(workload.map(rt), x, out=target)
                     for _ in range(3):

@@ -1,0 +1,101 @@
+"""Each kernel as users of numpy, CuPy or JAX (`xp`) would write it, and users of PyTorch."""
+
+import importlib
+
+import numpy as np
+
+CENTRES = np.random.default_rng(1).random((64, 16), np.float32)
+WEIGHTS = np.random.default_rng(2).random(1000, np.float32)
+WINDOW = 16
+
+
+def gelu(xp, x):
+    return 0.5 * x * (1 + xp.tanh(0.7978846 * (x + 0.044715 * x * x * x)))
+
+
+def scale(xp, x):
+    return 2 * x + 1
+
+
+def option(xp, spot, strike, years):
+    module = {"numpy": "scipy", "cupy": "cupyx.scipy", "jax.numpy": "jax.scipy"}[xp.__name__]
+    erfc = importlib.import_module(f"{module}.special").erfc
+    spread = 0.3 * xp.sqrt(years)
+    d1 = (xp.log(spot / strike) + 0.065 * years) / spread
+    discounted = strike * xp.exp(-0.02 * years)
+    return 0.5 * (spot * erfc(-d1 * 0.5**0.5) - discounted * erfc((spread - d1) * 0.5**0.5))
+
+
+def softmax(xp, x):
+    e = xp.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def layer_norm(xp, x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / xp.sqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
+
+
+def nearest(xp, points):
+    centres = xp.asarray(CENTRES)
+    return ((centres * centres).sum(1) - 2 * points @ centres.T).min(1) + (points * points).sum(1)
+
+
+def collatz(xp, start):
+    if xp.__name__ == "cupy":
+        code = "steps = 0; for (unsigned n = start; n != 1; steps++) n = n & 1 ? 3 * n + 1 : n / 2"
+        return xp.ElementwiseKernel("int32 start", "int32 steps", code)(start)
+    values, places = np.unique(start, return_inverse=True)  # only to check the others by
+    steps = np.zeros_like(values)
+    while (going := values != 1).any():
+        values = np.where(going, np.where(values & 1, 3 * values + 1, values // 2), 1)
+        steps += going
+    return steps[places]
+
+
+def plain_scale(xp, x):
+    return scale(xp, x)
+
+
+def chain(xp, x):
+    return 2 * softmax(xp, scale(xp, x))
+
+
+def dot(xp, x):
+    return x @ xp.asarray(WEIGHTS)
+
+
+def rfft(xp, x):
+    if xp is np:
+        return importlib.import_module("scipy.fft").rfft(x, workers=-1)
+    return xp.fft.rfft(x)
+
+
+def histogram(xp, x):
+    bins = ((x - 0.5) * 256).astype(np.int32) & 255
+    return xp.bincount(bins, **{"length" if xp.__name__ == "jax.numpy" else "minlength": 256})
+
+
+def moving_mean(xp, x):
+    return xp.convolve(x, xp.full(WINDOW, 1 / WINDOW, np.float32), "valid")
+
+
+def row_sums(xp, values, offsets):
+    if xp is np:
+        return np.add.reduceat(values, offsets[:-1])
+    return xp.diff(xp.concatenate([xp.zeros(1), values.cumsum(dtype=float)])[offsets]).astype("f")
+
+
+def hits(xp, x):
+    return xp.flatnonzero(x > 1.499)
+
+
+TORCH = {
+    gelu: lambda torch, x: torch.nn.functional.gelu(x, approximate="tanh"),
+    softmax: lambda torch, x: torch.softmax(x, -1),
+    layer_norm: lambda torch, x: torch.nn.functional.layer_norm(x, x.shape[-1:]),
+    scale: scale,
+    plain_scale: scale,
+    chain: lambda torch, x: 2 * torch.softmax(2 * x + 1, -1),
+    rfft: lambda torch, x: torch.fft.rfft(x),
+}
