@@ -1,5 +1,6 @@
 """Times pxl and its peers in turn, checks every result, and keeps the figures."""
 
+import gc
 import importlib
 import os
 import statistics
@@ -43,6 +44,13 @@ def spoil(result):
     """Changes a result all over, so that the next contender cannot pass on this one's work."""
     if isinstance(result, np.ndarray) and result.flags.writeable:
         result.flat[::61] = 77
+
+
+def settle_heap():
+    """The peers' libraries leave millions of objects, and a full collection takes 0.1 s or more."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
 
 
 def wait_until_idle():

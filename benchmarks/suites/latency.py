@@ -9,7 +9,7 @@ import numpy as np
 import pxl
 from benchmarks.by_hand import ByHand
 from benchmarks.faces import in_each_loop
-from benchmarks.harness import close_to
+from benchmarks.harness import close_to, settle_heap
 from benchmarks.workloads import KERNELS
 
 X = np.random.default_rng(0).random(1024, np.float32)
@@ -87,6 +87,7 @@ async def many_callers(bench, face, ours, theirs, together):
         return rate, f"{rate:,.0f}/s, p50 {p50:.1f} ms, p99 {p99:.1f} ms"
 
     await measure(ours, 2), await measure(theirs, 1)
+    settle_heap()
     rounds = 1 if bench.quick else 8
     (our_rate, our_text), (their_rate, their_text) = (
         await measure(ours, 4 * rounds),

@@ -11,7 +11,7 @@ from time import perf_counter
 from benchmarks import formulas as f
 from benchmarks import peers
 from benchmarks.faces import in_each_loop
-from benchmarks.harness import spoil
+from benchmarks.harness import settle_heap, spoil
 from benchmarks.limits import Limits
 from benchmarks.ways import Allocating, Call, Command, Resident, Streaming, Submitting
 from benchmarks.workloads import Workload
@@ -90,13 +90,14 @@ class Line:
             call, samples = await way.awaited(rt, together), []
             spoil(way.out)
             self._check(await call(keep=True))
-            count = min(max(int(SECONDS / times["pxl"]), 1), 1000)
+            count = min(max(int(SECONDS / times["pxl"]), 3 if times["pxl"] < 0.3 else 1), 1000)
             for _ in range(self._warm_ups(times["pxl"]) + count):
                 began = perf_counter()
                 await call()
                 samples.append(perf_counter() - began)
             self._report(face, statistics.median(samples[-count:]), peer, times[peer], 1)
 
+        settle_heap()
         in_each_loop(bench, awaited)
         if on_dask := way.on_dask(bench.gpu):
             self._contest("Dask", *on_dask, {})

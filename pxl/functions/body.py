@@ -28,6 +28,8 @@ _WORK_ITEM_FUNCTIONS = frozenset(
     "barrier work_group_barrier".split()
 )
 _NOT_CALLS = {"if", "while", "for", "switch", "return", "sizeof"}
+_CHEAP_CALLS = {"if", "pxl_add", "min", "max", "clamp", "fmin", "fmax", "fabs", "floor", "isnan"}
+_SHORT_TOKENS = 64
 _PUT_IN_BLOCK = "so the answer would depend on the team's size: put it in pxl_once or pxl_each"
 
 
@@ -171,11 +173,22 @@ class Body:
             )
         return places[0] if places else None
 
+    @property
+    def is_light(self) -> bool:
+        """Whether a task is a few operations, with no loop and no costly function."""
+        source = self._source
+        called = {
+            source.text_at(i)
+            for i in self.span
+            if follows_name(source, i + 1) and source.text_at(i + 1) == "("
+        }
+        return len(self.span) <= _SHORT_TOKENS and called <= _CHEAP_CALLS
+
     def is_short(self, block: Form) -> bool:
         """Whether the statement of a `pxl_each` is simple enough to be unrolled."""
         assert block.statement
         words = {self._source.text_at(index) for index in block.statement}
-        return len(block.statement) <= 64 and not words & {"for", "while", "do"}
+        return len(block.statement) <= _SHORT_TOKENS and not words & {"for", "while", "do"}
 
     def _check_target(self, form: Form) -> None:
         token, target = self._token(form.span.start), self.target(form)

@@ -27,6 +27,10 @@ from pxl.functions.variants import Variant
 from pxl.functions.wrapper import Argument, Wrapper
 
 _LOOP_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?!OPENCL).*")
+_SEES_LAUNCH = re.compile(
+    r"get_(local|group|num_groups|global_(size|offset|linear)|enqueued)|(sub|work)_group|barrier"
+    r"|\b(__)?(local|asm)(__)?\b|##|#\s*include"  # the last two could hide any of the others
+)
 
 
 @attrs.frozen
@@ -44,6 +48,8 @@ class Kernel:
     """The arguments for scratch that local memory cannot hold, and their bytes for each task."""
     watched: tuple[str, ...] = ()
     """The outputs whose writes a checked kernel notes, in a zeroed byte for each element."""
+    divisible: bool = False
+    """Whether a plain kernel knows only its global id, and so cannot tell one launch from two."""
 
 
 def lower(definition: Definition, variant: Variant, target: Target) -> Kernel:
@@ -56,7 +62,8 @@ def lower(definition: Definition, variant: Variant, target: Target) -> Kernel:
             for p in header.signature.parameters
         )
         source = types + _module_text(definition, None) + _type_checks(definition, header)
-        return Kernel(definition.name, source, code.options, arguments)
+        divisible = not _SEES_LAUNCH.search(" ".join([source, *code.options]))
+        return Kernel(definition.name, source, code.options, arguments, divisible=divisible)
 
     geometry = fit(definition, body, variant, target)
     wrapper = Wrapper(definition, body, variant, geometry)

@@ -65,6 +65,11 @@ class Recipe:
     def channels(self) -> tuple[Parameter, ...]:
         return self.signature.having(Role.MESSAGE)
 
+    def check_listener(self, on_message: object) -> None:
+        if self.channels and not on_message:
+            name = self.channels[0].name
+            raise ValueError(f"'{name}' is a message channel, so the Map needs an on_message")
+
     def is_only_subscripted(self, name: str, lifted: bool = True) -> bool:
         """Whether the code takes no pointer into the array, and so cannot tell how it is stored.
 

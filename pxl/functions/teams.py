@@ -78,7 +78,7 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     team = 1
     if definition.signature.kind == "team task":
         team = min(variant.team or _team_size(body, width, target), _floor_pow2(target.max_team))
-    in_subgroup = team == target.simd if target.cpu else 1 < team <= target.simd
+    in_subgroup = team // target.simd in (1, 2) if target.cpu else 1 < team <= target.simd
     in_subgroup &= target.subgroups is not None
     if team > 1 and not in_subgroup:
         teams = 1
@@ -102,11 +102,13 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
         room -= teams * scratch
 
     sums = {p: row_size(p, sizes) for p in definition.signature.having(Role.SUM)}
+    # A vector unit adds to scattered places one by one, and a light task does little else.
+    scatters = target.cpu and body.is_light and any(array.extents for array in sums)
     totals, max_groups = {}, None
     if sums and target.cpu:
         # Atomics are slow on a CPU, so each work-item adds to a copy of its own.
         heavy = max(sums.values()) > 4096
-        teams = min(teams, 1 if heavy or team > 1 else target.simd)
+        teams = min(teams, 1 if heavy or scatters or team > 1 else target.simd)
         max_groups = target.compute_units * (1 if heavy else 4)
         items = max_groups * teams * team
         for array, size in sums.items():
@@ -132,7 +134,9 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     # On Intel that test makes every load a masked one. PoCL would compile anew for each odd group.
     exact = flexible and target.subgroups == "intel"
     ragged = any(layout.form is Form.RAGGED for _, layout in variant.layouts)
-    scalar = team == 1 and (ragged or body.adds_to_rows or "PXL_OWN_VECTORS" in body.names)
+    scalar = team == 1 and (
+        ragged or scatters or body.adds_to_rows or "PXL_OWN_VECTORS" in body.names
+    )
     geometry = Geometry(
         team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds
     )
@@ -182,7 +186,10 @@ def _team_size(body: Body, width: int, target: Target) -> int:
     if target.cpu:
         # A team is one vector unit, where the driver can make it so and no atomics undo the gain.
         pays = target.subgroups and width >= 2 * target.simd and not body.adds_to_rows
-        return target.simd if pays and "PXL_OWN_VECTORS" not in body.names else 1
+        if not pays or "PXL_OWN_VECTORS" in body.names:
+            return 1
+        # With two, a long sum no longer waits for each addition before the next.
+        return target.simd * (2 if width >= 100 * target.simd else 1)
     if width < 8:
         return 1
     if width <= 256 and target.subgroups:

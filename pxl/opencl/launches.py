@@ -21,7 +21,11 @@ def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> li
     if (geometry := kernel.geometry) is None:
         assert plan.launch
         size, required = plan.launch[0], step.program.required_group
-        return [(size, plan.launch[1] or (required[: len(size)] if any(required) else None), None)]
+        group = plan.launch[1] or (required[: len(size)] if any(required) else None)
+        # PoCL 5 has aborted on launches with offsets on two slices of a device.
+        if kernel.divisible and not group and len(route.cluster.device.slices) == 1:
+            return _round_then_rest(size)
+        return [(size, group, None)]
     team, teams = geometry.team, geometry.teams
     if kernel.in_lines:
         width = next(operand.window for operand in plan.operands if operand.window).tasks[-1]
@@ -36,6 +40,15 @@ def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> li
     if team == 1:
         return [((groups * teams,), (teams,), None)]
     return [((groups * team, teams), (team, teams), None)]
+
+
+def _round_then_rest(size: Shape) -> list[Launch]:
+    """A work-group must divide its launch, so for a prime size a driver picks groups of one."""
+    length, *others = size
+    if length <= _CPU_GROUPS[0]:
+        return [(size, None, None)]
+    parts = _whole_groups(0, length, _CPU_GROUPS[0])
+    return [((n, *others), None, (at, *[0] * len(others))) for at, n, _ in parts]
 
 
 def _lines(width: int, column: int, count: int, exact: bool) -> list[Launch]:

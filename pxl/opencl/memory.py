@@ -174,7 +174,10 @@ class OutputPool:
 
     def _take(self, nbytes: int) -> _Memory:
         for key, (memory, _) in self._free.copy().items():
-            if nbytes <= len(memory.block) <= nbytes * 1.25 and self._free.pop(key, None):
+            if (
+                nbytes <= len(memory.block) <= nbytes * 1.25
+                and self._free.pop(key, None) is not None
+            ):
                 return memory
         self._free.clear()  # so that the pool never adds to the peak
         return _Memory(aligned_bytes(nbytes))

@@ -23,6 +23,8 @@ class Pace:
     """Lowered when the driver cannot find the memory for a batch. It recovers slowly."""
     heavy: bool = False
     """Whether the kernel takes longer than moving its data does."""
+    messages: float = 1.0
+    """How many a task emitted, in the latest batch."""
     scalars: object = None
     """Those of the latest batch. With others, the same tasks may take much longer."""
 

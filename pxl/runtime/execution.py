@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.rewriting import explain_code
+from pxl.functions.signature import Role
 from pxl.functions.stages import Recipe
 from pxl.opencl.batches import OUT_OF_MEMORY, Batch, DriverError, MailboxFull
 from pxl.opencl.clusters import Cluster
@@ -27,7 +28,7 @@ from pxl.profiling.events import Kind
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.dispatch import Work
 from pxl.runtime.settings import Settings
-from pxl.runtime.sizing import Sizer
+from pxl.runtime.sizing import MAX_MAILBOX, Sizer
 
 run_ids = itertools.count(1)
 
@@ -106,7 +107,9 @@ class Execution(Work):
         job, route = self.job, self.routes[cluster]
         capacities = self._message_capacities
         if route.mailboxes:
-            usual = max(len(tasks), min(_MIN_MESSAGES, cluster.chunk // 16))
+            once = job.plan.recipe.signature.having(Role.INOUT)  # so that it cannot run again
+            usual = len(tasks) if once else min(len(tasks), MAX_MAILBOX)
+            usual = max(usual, min(_MIN_MESSAGES, cluster.chunk // 16))
             least = self.settings.message_capacity or usual
             capacities = {name: max(least, capacities.get(name, 0)) for name in route.mailboxes}
         lane.begin(self.id)
@@ -139,7 +142,10 @@ class Execution(Work):
             self._note_failure(batch, error)
             raise
         count = len(batch.tasks)
-        self.routes[cluster].pace.observe(count, lane.kernel_seconds, lane.moved, self.job.scalars)
+        pace = self.routes[cluster].pace
+        pace.observe(count, lane.kernel_seconds, lane.moved, self.job.scalars)
+        if given and batch.capacities:
+            pace.messages = sum(map(len, given.messages)) / count
         self._message_capacities = batch.capacities
         lane.note_time(Kind.BATCH, lane.began, count, lane.moved)
         self.recorder.record(self.account, lane.rows)

@@ -123,12 +123,8 @@ class Gatherer:
             )
         rows = [arrays[p.name] for p in self._split]
         kind = (settings.sizes, *[(type(a), a.shape, a.dtype) for a in arrays.values()])
-        if (
-            kind not in self._checked
-            or self._inouts
-            or "out" in kwargs
-            or (self._recipe.channels and not settings.on_message)
-        ):
+        self._recipe.check_listener(settings.on_message)
+        if kind not in self._checked or self._inouts or "out" in kwargs:
             self._check_fully(arrays, kwargs, settings)
             if len(self._checked) > _MAX_KINDS:
                 self._checked.clear()
@@ -147,11 +143,6 @@ class Gatherer:
             )
         if "out" in kwargs:
             raise TypeError("submit allocates its outputs, so it takes no out=")
-        if self._recipe.channels and not settings.on_message:
-            raise ValueError(
-                f"'{self._recipe.channels[0].name}' is a message channel, "
-                "so the Map needs an on_message"
-            )
         for name, array in arrays.items():
             parameter: Parameter = self._recipe.parameters[name]
             check_array(parameter, array)

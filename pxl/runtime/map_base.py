@@ -32,23 +32,11 @@ class MapBase(MapState):
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings) -> Job:
         check_not_forked()
-        if self.function.recipe.channels and not settings.on_message:
-            raise ValueError(
-                f"'{self.function.recipe.channels[0].name}' is a message channel, "
-                "so the Map needs an on_message"
-            )
-        if not kwargs:
-            return self._binder.bind(
-                self._preset | name_arguments(self._signature, args, kwargs), settings.sizes
-            )
-        options = (
-            kwargs.pop("tasks", None),
-            kwargs.pop("local_size", None),
-            kwargs.pop("first_task", 0),
-        )
-        return self._binder.bind(
-            self._preset | name_arguments(self._signature, args, kwargs), settings.sizes, *options
-        )
+        self.function.recipe.check_listener(settings.on_message)
+        tasks, local_size = kwargs.pop("tasks", None), kwargs.pop("local_size", None)
+        first_task = kwargs.pop("first_task", 0)
+        values = self._preset | name_arguments(self._signature, args, kwargs)
+        return self._binder.bind(values, settings.sizes, tasks, local_size, first_task)
 
     def _clusters_for(self, job: Job) -> Sequence[Cluster]:
         return _near_residents(job, self._chosen) if job.plan.resident else self._chosen
@@ -107,7 +95,7 @@ class MapBase(MapState):
             repeats.in_use.add(repeat)
             check_not_forked()
             scheduler.check_open()
-            if not repeats.start(repeat, values):
+            if not repeats.start(repeat, values, not (scheduler.runs or scheduler.shortcut.busy)):
                 await scheduler.face.run(_to_thread_shielded, repeats.finish, repeat, values, True)
             worked = not repeat.replay.failed
         finally:

@@ -127,7 +127,9 @@ class Shortcut:
         plan, longest, most = job.plan, self._longest, pace.size
         if _streams_alone(execution):
             longest, most = 2 * BATCH_SECONDS, 2 * most
-        if not (job.in_memory and 0 < pace.per_task * count < longest):
+        # A mapped file may have to be read from disk, which an event loop must not wait for.
+        at_hand = job.in_memory or (plan.in_memory and (self._blocks or execution.streamed))
+        if not (at_hand and 0 < pace.per_task * count < longest):
             return False
         most = execution.settings.batch_size or most
         if count > min(most, pace.ceiling, route.max_tasks) and not plan.launch:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.routes import Route
@@ -19,8 +20,12 @@ from pxl.planning.plan import Operand
 # Each batch holds the GIL for 0.1 to 0.3 ms, so smaller chunks than these would be slower.
 MIN_CHUNK_BYTES = 8 << 20
 PINNED_DEPTH = 3
+MAX_MAILBOX = 1 << 20
+"""A mailbox starts with room for a message from each task, up to so many."""
 
-_MAX_MESSAGE_BATCH = 1 << 20  # tasks; a mailbox starts with room for one message from each
+_SPARSE_BATCH = 16 * MAX_MAILBOX  # tasks, of which few emit
+_LEAST_BATCHES, _LEAST_PINNED_BATCHES = 8, 64  # in a run, so that little time goes on its two ends
+_LONE_STRETCH = 2.25  # how much longer a batch may take if it is the only one in flight
 
 
 def moving(job: Job, cluster: Cluster, placed: Collection[str] = ()) -> list[Operand]:
@@ -82,10 +87,9 @@ class Sizer:
         self._wanted = plan.count if plan.launch else wanted or route.tuning.batch_size
         self._least = max([route.fill, *(total.size for total in route.totals.values())])
         self._most = -(-plan.count // shares)
-        self._side_bytes = 12 * route.widest_fan * plan.recipe.can_fail  # for each task
-        if route.mailboxes:
-            self._most = min(self._most, _MAX_MESSAGE_BATCH)
-            self._side_bytes += sum(8 + element.size for element in route.mailboxes.values())
+        self._changes_rows = bool(route.mailboxes and plan.recipe.signature.having(Role.INOUT))
+        self._failure_bytes = 12 * route.widest_fan * plan.recipe.can_fail  # for each task
+        self._message_bytes = sum(8 + element.size for element in route.mailboxes.values())
         # A second batch hides the host's work for the first. With little of that, on a driver that
         # keeps its cores evenly loaded, one batch at a time is better, since it can be longer.
         self._alone = (
@@ -100,10 +104,10 @@ class Sizer:
             pinned = all(map(cluster.is_pinned, split))
             self._lanes = PINNED_DEPTH if pinned else cluster.depth
             if pinned:  # nothing is staged, so there is no cache to stay within
-                even = moved + fixed if streamed else moved // 64
+                even = moved + fixed if streamed else moved // _LEAST_PINNED_BATCHES
                 chunk = min(max(even, cluster.chunk), 2 * cluster.chunk)
             else:
-                chunk = min(max(moved // 8, MIN_CHUNK_BYTES, 8 * fixed), cluster.chunk)
+                chunk = min(max(moved // _LEAST_BATCHES, MIN_CHUNK_BYTES, 8 * fixed), cluster.chunk)
             self.chunk = max(-(-chunk * plan.count // (moved + fixed)), 1)
         self.update()
 
@@ -112,9 +116,12 @@ class Sizer:
         route, pace, plan = self._route, self._route.pace, self._job.plan
         if not (size := self._wanted):
             # A round number of work-groups leaves no core with an odd one to finish.
-            timed = pace.size * 9 // 4 if self._alone else pace.size
+            timed = int(pace.size * _LONE_STRETCH) if self._alone else pace.size
             timed -= timed % (1 << max(timed.bit_length() - 4, 0))
             size = min(max(timed, self._least), self._most)
+            if route.mailboxes:  # with an `inout`, a batch whose mailbox fills cannot run again
+                sparse = pace.messages * _SPARSE_BATCH < MAX_MAILBOX / 4 and not self._changes_rows
+                size = min(size, _SPARSE_BATCH if sparse else MAX_MAILBOX)
             if not (pace.heavy and route.cluster.kind == "gpu"):
                 size = min(size, self.chunk)
             size = max(size // plan.grain, 1) * plan.grain
@@ -136,7 +143,8 @@ class Sizer:
         while True:
             count = len(tasks)
             need = moved_bytes(self._job, self._moving, tasks.start, tasks.stop)
-            need += route.scratch_bytes * min(count, route.piece) + self._side_bytes * count
+            need += route.scratch_bytes * min(count, route.piece) + self._failure_bytes * count
+            need += self._message_bytes * (count if self._changes_rows else min(count, MAX_MAILBOX))
             if need <= room or count == 1 or self._job.plan.launch:
                 return count, need
             tasks = tasks[: max(min(count * room // need, count * 7 // 8), 1)]
