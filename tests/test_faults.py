@@ -47,6 +47,10 @@ class Driver:
         for name, module in list(sys.modules.items()):
             if name.startswith("pxl.opencl.") and hasattr(module, "cl"):
                 monkeypatch.setattr(module, "cl", self)
+                for transfer in {"read_buffer", "write_buffer"} & vars(module).keys():
+                    monkeypatch.setattr(
+                        module, transfer, self._wrap(transfer, getattr(module, transfer))
+                    )
         for owner, names in METHODS.items():
             for name in names:
                 monkeypatch.setattr(owner, name, self._wrap(name, getattr(owner, name)))

@@ -31,6 +31,7 @@ _KERNEL, _STAGE, _UPLOAD, _DOWNLOAD = map(
 )
 _BYTE = np.dtype(np.uint8)
 _SPIN_SECONDS = 0.001
+_STAGED_END_BYTES = 2 << 20
 # `enqueue_copy` spends 3 µs on choosing between these.
 write_buffer, read_buffer = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
@@ -76,7 +77,7 @@ class Lane(abc.ABC):
         self.queue = cl.CommandQueue(
             self.context, raw, cl.command_queue_properties.PROFILING_ENABLE
         )
-        self.run = 0
+        self.run, self.hurried = 0, False
         self.rows: list[Row] = []
         self.kernel_seconds = 0.0
         self.moved = 0
@@ -95,7 +96,9 @@ class Lane(abc.ABC):
         self.began = self._empty_at = 0.0  # the latter is when the queue was last seen empty
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
-    def begin(self, run: int) -> None:
+    def begin(self, run: int, hurried: bool = False) -> None:
+        """If `hurried`, somebody is waiting to have the inputs back."""
+        self.hurried = hurried
         self.run, self.rows, self.kernel_seconds, self.moved, self.expected = run, [], 0.0, 0, 0.0
         self.began = self._empty_at = perf_counter()
 
@@ -186,6 +189,7 @@ class Lane(abc.ABC):
 
     def _note(self, event: cl.Event, kind: int | None = None, nbytes: int = 0) -> None:
         self._events.append((event, kind, nbytes))
+        self.moved += nbytes
 
     def _staging(self, copy: Copy, start: int, items: NDArray[Any]) -> None:
         began = perf_counter()
@@ -318,15 +322,18 @@ class StagedLane(Lane):
             items = np.empty(high - low, host.dtype)
             self._staging(host.read, low, items)
             host, low, high = HostArray.of(items, host.dtype), 0, high - low
-        position = offset * host.dtype.itemsize
+        size, origin = host.dtype.itemsize, offset - low
+        if host.flat is not None and low < high and self._is_direct(host):
+            # While the staged end crosses the bus, the caller can get its next array ready.
+            stop = high - min((high - low) // 8, _STAGED_END_BYTES // size) * self.hurried
+            self.reading = self._write(buffer, (origin + low) * size, host.flat[low:stop])
+            if (low := stop) < high:
+                self.queue.flush()
         while low < high:
-            items, staged = self._piece(host, low, high, False)
-            if staged:
-                self._staging(host.read, low, items)
-            event = write_buffer(self.queue, buffer, items, position, None, False)
-            self.reading = self.reading if staged else event
-            self._note(event, _UPLOAD, items.nbytes)
-            low, position = low + len(items), position + items.nbytes
+            items = self._piece(host.dtype, high - low, False)
+            self._staging(host.read, low, items)
+            self._write(buffer, (origin + low) * size, items)
+            low += len(items)
 
     def download(
         self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
@@ -336,39 +343,36 @@ class StagedLane(Lane):
             self.download(buffer, offset, HostArray.of(items, host.dtype), 0, high - low)
             self._afterwards.append((host, low, items))
             return
-        position = offset * host.dtype.itemsize
+        size, origin = host.dtype.itemsize, offset - low
         while low < high:
-            items, staged = self._piece(host, low, high, True)
-            event = read_buffer(self.queue, buffer, items, position, None, False)
-            self._note(event, _DOWNLOAD, items.nbytes)
-            if staged:
+            if host.flat is not None and self._is_direct(host):
+                items = host.flat[low:high]
+            else:
+                items = self._piece(host.dtype, high - low, True)
                 self._afterwards.append((host, low, items))
-            low, position = low + len(items), position + items.nbytes
+            event = read_buffer(self.queue, buffer, items, (origin + low) * size, None, False)
+            self._note(event, _DOWNLOAD, items.nbytes)
+            low += len(items)
 
-    def _piece(
-        self, host: HostArray, low: int, high: int, downloading: bool
-    ) -> tuple[NDArray[Any], bool]:
-        """Memory for the next items, and whether it is the slab's rather than their own."""
-        size = host.dtype.itemsize
-        if host.flat is not None and self._is_direct(host):
-            self.moved += (high - low) * size
-            return host.flat[low:high], False
+    def _write(self, buffer: cl.Buffer, position: int, items: NDArray[Any]) -> cl.Event:
+        event: cl.Event = write_buffer(self.queue, buffer, items, position, None, False)
+        self._note(event, _UPLOAD, items.nbytes)
+        return event
+
+    def _piece(self, dtype: np.dtype[Any], count: int, downloading: bool) -> NDArray[Any]:
+        """Part of the slab, for up to `count` items."""
         if downloading and not self._downloading:
             self._used = 0  # the queue is in order, so the uploads will have finished with it
-        wanted = min((high - low) * size, max(self._most, size))
-        if (needed := self._used + wanted) > len(self._slab) or (
-            self._downloading and not downloading
-        ):
+        nbytes = min(count, max(self._most // dtype.itemsize, 1)) * dtype.itemsize
+        needed = self._used + nbytes
+        if needed > len(self._slab) or (self._downloading and not downloading):
             self.wait()
-            if len(self._slab) < (
-                grown := max(min(1 << needed.bit_length(), self._most), wanted)
-            ) and needed > len(self._slab):
+            grown = max(min(1 << needed.bit_length(), self._most), nbytes)
+            if len(self._slab) < min(needed, grown):
                 self._slab = pinned_bytes(self.device, grown)
-        self._downloading = downloading
-        start, nbytes = self._used, wanted // size * size
+        start, self._downloading = self._used, downloading
         self._used += nbytes + -nbytes % 128
-        self.moved += nbytes
-        return self._slab[start : start + nbytes].view(host.dtype), True
+        return self._slab[start : start + nbytes].view(dtype)
 
     def wait(self) -> None:
         super().wait()

@@ -17,7 +17,7 @@ from pxl.opencl.drivers import Device, is_forked, reporting
 from pxl.planning.arrays import Resident, address
 
 _PAGE = 4096
-_POOL_FROM = 1 << 20
+_POOL_FROM = 512 << 10
 KEEP_SECONDS = 2.0
 
 

@@ -25,7 +25,8 @@ from numpy.typing import NDArray
 from pxl.opencl.drivers import Device
 from pxl.opencl.memory import map_bytes, owner_of, writable
 
-MIN_BYTES = 2_000_000
+MIN_BYTES = 512 << 10
+MAX_PINS = 256
 KEEP_SECONDS = 10.0
 _STAGED_TRIPS = 2
 _PAGE = 4096
@@ -89,8 +90,8 @@ class Pins:
             if (entry := self._entries.get(id(owner))) is None or entry.tried:
                 return
             entry.tried = True
-            pinned = sum(other.nbytes for other in self._entries.copy().values() if other.pin)
-            if pinned + entry.nbytes > self._max_bytes:
+            pinned = [other.nbytes for other in self._entries.copy().values() if other.pin]
+            if sum(pinned) + entry.nbytes > self._max_bytes or len(pinned) >= MAX_PINS:
                 return
             queue = cl.CommandQueue(device.context, device.slices[0])
             buffer = cl.Buffer(

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
-from pxl.opencl import pinning
 from pxl.opencl.batches import set_argument
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
@@ -41,12 +40,12 @@ from pxl.planning.job import Job
 from pxl.planning.plan import SMALL_BYTES, Operand
 
 _IN_PLACE_FROM = 32 << 10  # bytes; below this, a copy is quicker than a new kernel argument
-_MAX_COPY = pinning.MIN_BYTES  # a larger array is better pinned where it lies
+_MAX_COPY = 3 << 19  # bytes; beyond this, the copying hides all that a replay saves
 _INLINE: Any = 1 << 31  # CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL
 
 
 def can_replay(job: Job, route: Route) -> bool:
-    recipe = job.plan.recipe
+    recipe, cluster = job.plan.recipe, route.cluster
     if job.plan.sums or route.mailboxes or job.overwritten:
         return False
     # A call in which a task fails is made again the usual way, to learn which and why.
@@ -59,12 +58,12 @@ def can_replay(job: Job, route: Route) -> bool:
         if constant is not None and not isinstance(constant, np.ndarray):
             return False  # it could change, or be released
         if isinstance(array, HostArray) and (
-            constant is not None or not _works_in_place(route.cluster, operand, array)
+            constant is not None or not _works_in_place(cluster, operand, array)
         ):
             nbytes = math.prod(operand.shape) * operand.dtype.itemsize
-            if nbytes > (
-                SMALL_BYTES if route.cluster.in_place and array.flat is not None else _MAX_COPY
-            ):
+            # The usual way need not copy such an array at all.
+            direct = cluster.is_pinned(array) or (cluster.in_place and array.flat is not None)
+            if nbytes > (SMALL_BYTES if direct else _MAX_COPY):
                 return False
     return not any(step.workspace for step in route.steps)
 

@@ -112,7 +112,7 @@ class Execution(Work):
             usual = max(usual, min(_MIN_MESSAGES, cluster.chunk // 16))
             least = self.settings.message_capacity or usual
             capacities = {name: max(least, capacities.get(name, 0)) for name in route.mailboxes}
-        lane.begin(self.id)
+        lane.begin(self.id, self.releases_inputs)
         batch = Batch(lane, route, job, tasks, capacities)
         batch.send(self.placed.get(cluster.device, {}))
         self.reading = lane.reading

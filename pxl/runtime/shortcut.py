@@ -102,10 +102,11 @@ class Shortcut:
             if not cluster.in_place:
                 self._note_uses(execution.job, cluster)
             finish = functools.partial(self._finish, execution, lane, cluster, batch)
-            if execution.streamed:
+            brief = lane.moved < _SMALL_BYTES // 2 and (lane.expected or 1) < POLL_SECONDS
+            if execution.streamed and not brief:
                 return finish
             deadline = perf_counter() + POLL_SECONDS
-            while not (self._blocks or lane.is_done()):
+            while not (self._blocks or execution.streamed or lane.is_done()):
                 if perf_counter() > deadline:
                     lane.expected = None
                     return finish
