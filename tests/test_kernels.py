@@ -31,6 +31,8 @@ MODULE = pxl.Module("""
         const int i = get_global_id(0), j = get_global_id(1), k = get_global_id(2);
         ids[(i * get_global_size(1) + j) * get_global_size(2) + k] = (int4)(i, j, k, 9);
     }
+    #define ALL get_global_size(0)
+    kernel void stride(global int *y) { y[get_global_id(0)] = ALL; }
     kernel void picture(read_only image2d_t image) {}
     task beside(in float x, out float *y) { *y = twice_float(x); }
 """)
@@ -42,6 +44,20 @@ def test_const_pointers_are_inputs_and_others_change_in_place(any_rt, count):
     x.flags.writeable = False
     assert any_rt.map(MODULE["axpy"], batch_size=7)(2, x, out=y, tasks=count) is None
     assert_array_equal(y, 2 * x + 1)
+
+
+def test_a_prime_launch_is_split_only_where_the_kernel_cannot_tell(rt):
+    m = rt.map(
+        pxl.Module("""
+        kernel void number(global int *y) {
+            y[get_global_id(0) * 3 + get_global_id(1)] = get_global_id(0) * 3 + get_global_id(1);
+        }""")["number"]
+    )
+    m(y := np.zeros(3 * 5003, np.int32), tasks=(5003, 3))
+    assert_array_equal(y, np.arange(3 * 5003))
+    assert m.stats().phases["kernel"].count == 2
+    rt.map(MODULE["stride"])(y, tasks=len(y))
+    assert_array_equal(y, len(y))
 
 
 def test_arrays_are_seen_in_c_order_and_the_untouched_part_is_kept(any_rt):

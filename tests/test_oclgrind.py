@@ -43,6 +43,12 @@ MODULE = pxl.Module("""
         total = pxl_sum(total);
         pxl_each(i, N) y[i] = r[i] / total;
     }
+    team task held(inout int x[N], out int y[N]) {
+        int total = 0;
+        pxl_each(i, N) total += y[i] = x[i]++;
+        if ((total = pxl_sum(total)) < 0) return;
+        pxl_each(i, N - 1) x[i] += y[i] += total;
+    }
     team task race(out int y[N]) { pxl_each(i, N) y[0] = i; }
     task overrun(out int y[N]) { y[1 << 24] = 1; }
 """)
@@ -54,6 +60,19 @@ def teams_and_scratch(rt):
         x = np.stack([rng.permutation(37).astype(np.int32) for _ in range(3)])
         expected, top = (x - x[:, :1])[:, ::-1] + np.arange(3)[:, None], x.argmax(1)
         assert_array_equal(rt.map(MODULE["mirror"], team_size=team)(x, 0), top)
+        assert_array_equal(x, expected)
+
+
+def rows_in_registers(rt):
+    for team in (4, 32):
+        x = rng.integers(0, 9, (3, 37), np.int32)
+        x[1] -= 99
+        totals = x.sum(1, keepdims=True)
+        changed = (totals >= 0) & (np.arange(37) < 36)
+        y = x + changed * totals
+        expected = x + 1 + changed * y
+        assert "pxl_x_held" in MODULE["held"].source(x, target=rt.clusters[0].target)
+        assert_array_equal(rt.map(MODULE["held"], team_size=team)(x), y)
         assert_array_equal(x, expected)
 
 
@@ -112,7 +131,8 @@ def reports(case, folder):
 
 
 @pytest.mark.parametrize(
-    "case", [teams_and_scratch, sums_and_mailboxes, chains, comprehensions, transforms]
+    "case",
+    [teams_and_scratch, rows_in_registers, sums_and_mailboxes, chains, comprehensions, transforms],
 )
 def test_generated_code_is_clean(case, tmp_path):
     assert reports(case, tmp_path) == ""

@@ -1,5 +1,6 @@
 """What pxl keeps for calls that repeat must never change an answer, or skip a check."""
 
+import threading
 import weakref
 
 import numpy as np
@@ -17,6 +18,7 @@ task shift(in int x, int by, whole int table[K], inout int *calls, out int *y) {
 task square(in int x, out int *y) { *y = x * x; }
 task negate(in int y, out int *z) { *z = -y; }
 task picky(in int x, out int *y) { if (x < 0) pxl_fail(5); *y = x; }
+task swap(in int a, in short b, out int *c, out int *d, out long *e) { *c = b; *d = a; *e = a + b; }
 task first(in float4 v, out float *y) { *y = v.x; }
 """)
 
@@ -48,6 +50,47 @@ def test_a_replay_sees_new_data_scalars_and_arrays(any_rt, count):
     both = np.zeros((1, count + 1), np.int32)[0]
     with pytest.raises(ValueError, match="overlaps"):
         m(both[1:], 1, calls, out=both[:-1])
+
+
+def test_a_replay_keeps_its_arrays_apart_and_is_counted(any_rt):
+    m, a, b = any_rt.map(MODULE["swap"]), np.arange(9, dtype=np.int32), np.ones(9, np.int16)
+    until_replayed(any_rt, lambda: m(a, b))
+    before = m.stats()
+    for _ in range(3000):
+        results = m(a, b)
+    assert_array_equal(results, [b, a, a + b])
+    after = m.stats()
+    assert (after.completed - before.completed, after.tasks - before.tasks) == (3000, 27_000)
+    moved = after.bytes_downloaded - before.bytes_downloaded
+    assert moved == (0 if any_rt.clusters[0].in_place else 3000 * 9 * 16)
+    assert after.seconds > before.seconds
+
+
+def test_replays_that_take_turns_all_count_towards_the_time(driver):
+    with pxl.sync.open_runtime(device=driver) as rt:
+        m, arrays = rt.map(MODULE["square"]), [np.ones(n, np.int32) for n in (3, 4)]
+        for x in arrays:
+            until_replayed(rt, lambda x=x: m(x))
+        for x in arrays * 500:
+            m(x)
+        assert m.stats().seconds == pytest.approx(rt.stats().seconds)
+
+
+@pytest.mark.parametrize(
+    ("source", "bounded"),
+    [
+        ("task f(in int x, out int *y) { *y = abs(x); } task g(int n) { while (n--); }", True),
+        ("team task f(out int y[N]) { pxl_each(i, N) y[i] = i; }", True),
+        ("task f(in int x, out int *y) { while (x > 9) x /= 2; *y = x; }", False),
+        (
+            "int g(int x) { for (; x > 9;) x--; return x; } task f(out int *y) { *y = g(*y); }",
+            False,
+        ),
+        ("#define SPIN(x) while (x--)\ntask f(in int x, out int *y) { SPIN(x); *y = x; }", False),
+    ],
+)
+def test_only_a_task_with_no_loop_of_its_own_may_hold_the_callers_thread(source, bounded):
+    assert pxl.Module(source)["f"].recipe.stages[0].definition.has_loops != bounded
 
 
 def test_a_replayed_chain_gives_each_call_its_own_output(any_rt):
@@ -100,6 +143,33 @@ def test_an_array_that_keeps_coming_is_pinned_and_then_let_go(driver):
         rt.clusters[0].pins.trim()
         assert alive() is None
     y.resize(3, refcheck=False)
+
+
+def test_neighbours_on_the_heap_are_pinned_and_let_go_apart(driver):
+    rng = np.random.default_rng(0)
+    np.empty(30 << 20, np.uint8)  # once this is freed, malloc packs smaller arrays together
+    with pxl.sync.open_runtime(device=driver, staged=True) as rt:
+        m, arrays = rt.map(MODULE["negate"]), [np.zeros(1, np.int32) for _ in range(12)]
+        for step in range(600):
+            first, second = rng.choice(len(arrays), 2, replace=False)
+            if step % 4 == 0:
+                arrays[first] = np.empty(rng.integers(100_000, 600_000), np.int32)
+            count = min(len(arrays[first]), len(arrays[second]))
+            arrays[first][...] = step
+            assert (m(arrays[first][-count:], out=arrays[second][:count]) == -step).all()
+
+
+@pytest.mark.parametrize("step", [1, -2])
+def test_several_threads_share_a_lone_callers_copies(driver, monkeypatch, step):
+    monkeypatch.setattr("pxl.runtime.shortcut.host_cores", lambda: 8)
+    with pxl.sync.open_runtime(device=driver, staged=True) as rt:
+        m, count = rt.map(MODULE["negate"]), 2_000_003
+        for number in range(20):
+            x = np.arange(number, number + count * abs(step), dtype=np.int32)[::step]
+            out = np.zeros(count * abs(step), np.int32)[::step]
+            assert_array_equal(m(x, out=out), -x)
+        assert "pxl copier" in [thread.name for thread in threading.enumerate()]
+    assert "pxl copier" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_an_output_is_not_recycled_while_a_view_of_it_is_left(driver):

@@ -245,3 +245,17 @@ def test_a_chain_passes_rows_on(any_rt):
     assert_allclose(
         any_rt.map(pxl.chain(MODULE["softmax"], MODULE["root"]))(x), softmax(x) ** 0.5, rtol=1e-5
     )
+
+
+@pytest.mark.parametrize(("last", "held"), [("y[i]", True), ("FIRST(y[i])", False)])
+def test_a_gpu_keeps_a_row_in_registers_unless_a_macro_can_take_its_address(rt, last, held):
+    function = pxl.Module(f"""
+        float first(global float *p) {{ return *p; }}
+        #define FIRST(v) first(&(v))
+        team task f(in float x[N], out float y[N]) {{
+            pxl_each(i, N) y[i] = x[i] + 1;
+            pxl_each(i, N) y[i] = 2 * {last};
+        }}""")["f"]
+    x = np.arange(3 * 77, dtype=np.float32).reshape(3, 77)
+    assert ("pxl_y_held" in function.source(x)) == held
+    assert_array_equal(rt.map(function)(x), 2 * x + 2)

@@ -53,7 +53,7 @@ class Use:
     subscripts: list[range]
     assigned: bool
     dealer: Form | None
-    """The `pxl_each` whose index is its one subscript, so that it is this member's own."""
+    """The `pxl_each` whose index is its one subscript, unless a macro might take its address."""
 
 
 class Body:
@@ -281,7 +281,9 @@ class Body:
         assigned = reaches and not declared and is_assigned(source, span)
         dealer = self._block if self._is_own(subscripts) else None
         if array and complete and not arrow and all(subscripts):
-            self.uses[span.start] = Use(array, span, subscripts, assigned, dealer)
+            self.uses[span.start] = Use(
+                array, span, subscripts, assigned, None if self._in_macro(span) else dealer
+            )
         if array and (is_pointer or arrow):
             self.escaped.add(array.name)
         if array and not self._is_written(array.name):
@@ -303,6 +305,10 @@ class Body:
             return False
         text_at = self._source.text_at
         return text_at(subscripts[0].start) == text_at(self._block.arguments[0].start)
+
+    def _in_macro(self, span: range) -> bool:
+        before = [span.start - 1, *(opening - 1 for opening, _ in self._calls)]
+        return any(self._source.macro_at(index) for index in before)
 
     def _assigned_by_macro(self) -> bool:
         """Whether this place is an argument that a macro assigns to."""

@@ -86,16 +86,13 @@ class Definition:
         return self.body is not None and (self.code.checked or "pxl_fail" in self.body.names)
 
     @functools.cached_property
-    def is_bounded(self) -> bool:
-        """Whether the extents alone limit a task's time: it has no loop but `pxl_each`."""
+    def has_loops(self) -> bool:
+        """Whether it, or any helper, has a loop other than `pxl_each`."""
         source, bodies = self.code.outline.source, self.code.bodies.values()
-        if not self.body or not all(
-            w and w.names <= set(self.extent_names) for w in self.body.widths
-        ):
-            return False
-        in_tasks = {index for body in bodies for index in body.span}
-        words = {token.text for index, token in enumerate(source.tokens) if index not in in_tasks}
-        return _LOOPS.isdisjoint(self.body.names | words | source.names_behind(words))
+        others = {index for body in bodies if body is not self.body for index in body.span}
+        words = {token.text for index, token in enumerate(source.tokens) if index not in others}
+        words |= self.body.names if self.body else set()  # which has those in every `#if` branch
+        return not _LOOPS.isdisjoint(words | source.names_behind(words))
 
     @functools.cached_property
     def extent_names(self) -> tuple[str, ...]:

@@ -161,6 +161,7 @@ def _held(definition: Definition, body: Body, variant: Variant, team: int) -> tu
             len(array.extents) == 1
             and array.extents[0].names <= sizes.keys()
             and array.name not in body.escaped
+            and not array.element.dtype.names  # a field that is an array becomes a pointer
             and not layouts[array.name].row_strides
             and all(dealer and body.is_short(dealer) for dealer in dealers)
             and any(dealer is not dealers[0] for dealer in dealers)

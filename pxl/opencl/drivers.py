@@ -87,7 +87,6 @@ class Device:
         # PoCL's CPU devices use host memory as it is, at any alignment. Intel's would copy it.
         self.shares_memory = self.takes_pointers or (cpu and self.vendor == "PoCL")
         self.balances_cores = cpu and self.vendor == "Intel"  # PoCL deals work-groups in blocks
-        self.wait_works = self.balances_cores  # a thread that waits does its share of the kernel
         self.runs_inline = cpu and "cl_intel_exec_by_local_thread" in raw.extensions.split()
         self.wait_spins = self.stages_well = self.vendor == "NVIDIA"
         # Seen to use a mapped USE_HOST_PTR buffer's memory as it is, and leave its contents alone.

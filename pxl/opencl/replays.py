@@ -85,7 +85,6 @@ class Replay:
         self.failed = False
         """Whether a task has failed, after which this replay is of no more use."""
         self.cluster, self.count = route.cluster, job.plan.count
-        self.is_bounded = route.is_bounded
         self.uploaded = self.downloaded = 0
         self._events: list[cl.Event] = []
         self._borrowed: list[Any] = []
@@ -203,15 +202,6 @@ class Replay:
         for buffer, own in self._downloads:
             events.append(read_buffer(queue, buffer, own, 0, None, False))
         queue.flush()
-
-    def waits(self, blocks: bool, alone: bool) -> bool:
-        """Whether to `finish` without a `poll`, which on a CPU takes a core from the kernel.
-
-        An event loop may only if the wait is sure to be short: the kernel is bounded, and `alone`.
-        """
-        if self.cluster.device.wait_works:
-            return blocks or self.inline or (self.is_bounded and alone)
-        return blocks and self.cluster.kind == "cpu"
 
     def poll(self, deadline: float) -> bool:
         """Whether the device has finished by the `deadline`."""

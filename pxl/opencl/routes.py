@@ -92,13 +92,12 @@ class Route:
             split = (plan.task_bytes[o.name] for o in plan.operands if o.form is Form.ROWS)
             self.max_tasks = max(cluster.device.max_buffer // max([1, *split]), 1)
         self.mailboxes = {p.name: p.element for p in recipe.signature.having(Role.MESSAGE)}
-        self.is_bounded = all(stage.definition.is_bounded for stage in recipe.stages)
         self.brief_tasks = 0
         """So many tasks, whatever their data, take less time than waking a second core does."""
-        if self.is_bounded:
-            shapes = [(step.program.kernel.geometry, step.fan) for step in self.steps]
-            widths = sum(fan * g.team * (g.rounds or 1) for g, fan in shapes if g)
-            self.brief_tasks = _BRIEF_ELEMENTS // max(widths, 1)
+        shapes = [(step.program.kernel.geometry, step.fan) for step in self.steps]
+        widths = [fan * g.team * g.rounds for g, fan in shapes if g and g.rounds is not None]
+        if len(widths) == len(shapes) and not any(s.definition.has_loops for s in recipe.stages):
+            self.brief_tasks = _BRIEF_ELEMENTS // max(sum(widths), 1)
 
 
 def _keys(

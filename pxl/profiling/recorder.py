@@ -86,13 +86,13 @@ class Recorder:
                 if account and ending:
                     account.tally.endings[ending] += count
                     self.overall.tally.endings[ending] += count
+            # A tally skips time that it has passed, so each gets all its records at once.
+            tallied: dict[Account, list[Records]] = {}
             for account, records in parts:
-                if account:
-                    account.tally.add(records)
-            if parts:
-                self.overall.tally.add(
-                    parts[0][1] if len(parts) == 1 else np.concatenate([r for _, r in parts])
-                )
+                for each in filter(None, (account, self.overall)):
+                    tallied.setdefault(each, []).append(records)
+            for account, some in tallied.items():
+                account.tally.add(some[0] if len(some) == 1 else np.concatenate(some))
 
     def stats(self, account: Account, builds: int, cache_hits: int) -> Stats:
         self.fold()

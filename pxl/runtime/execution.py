@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.rewriting import explain_code
-from pxl.functions.signature import Role
 from pxl.functions.stages import Recipe
 from pxl.opencl.batches import OUT_OF_MEMORY, Batch, DriverError, MailboxFull
 from pxl.opencl.clusters import Cluster
@@ -84,12 +83,20 @@ class Execution(Work):
                     self.releases_inputs = False
         self.can_retry &= not self.releases_inputs
 
+    @property
+    def _regrows(self) -> bool:
+        """Whether a batch with too many messages can run again, whole or in parts."""
+        changes_rows = any(o.reads and o.writes for o in self.job.plan.operands)
+        return self.can_retry and not (changes_rows or self.job.overwritten)
+
     def prepare(self) -> None:
         """Once the routes and `placed` are known, and before the lanes get the run."""
         for cluster in self.clusters:
             route, placed = self.routes[cluster], self.placed[cluster.device]
             wanted, shares = self.settings.batch_size, len(self.clusters)
-            self.sizers[cluster] = Sizer(self.job, route, placed, wanted, shares, self.streamed)
+            self.sizers[cluster] = Sizer(
+                self.job, route, placed, wanted, shares, self.streamed, self._regrows
+            )
 
     def batch_size(self, cluster: Cluster) -> int:
         return self.sizers[cluster].batch_size
@@ -107,8 +114,7 @@ class Execution(Work):
         job, route = self.job, self.routes[cluster]
         capacities = self._message_capacities
         if route.mailboxes:
-            once = job.plan.recipe.signature.having(Role.INOUT)  # so that it cannot run again
-            usual = len(tasks) if once else min(len(tasks), MAX_MAILBOX)
+            usual = min(len(tasks), MAX_MAILBOX) if self._regrows else len(tasks)
             usual = max(usual, min(_MIN_MESSAGES, cluster.chunk // 16))
             least = self.settings.message_capacity or usual
             capacities = {name: max(least, capacities.get(name, 0)) for name in route.mailboxes}

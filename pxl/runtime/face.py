@@ -66,6 +66,10 @@ class Face(abc.ABC):
         """Sets a signal from any thread."""
         signal.set()
 
+    async def outwait(self, signal: Signal) -> None:
+        """On the user's side: waits, out of reach of any cancel scope that the task is in."""
+        await signal.wait()
+
 
 async def to_own_thread(function: Callable[..., T], *args: Any, abandon: bool = False) -> T:
     """For calls that may wait for other work, and so must not share trio's limit on threads."""
@@ -88,6 +92,10 @@ class TrioFace(Face):
 
     def wake(self, signal: Signal) -> None:
         self.post(signal.set)
+
+    async def outwait(self, signal: Signal) -> None:
+        with trio.CancelScope(shield=True):
+            await signal.wait()
 
     def checkpoint(self) -> Awaitable[object]:
         return trio.lowlevel.checkpoint()

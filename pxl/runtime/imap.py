@@ -88,7 +88,8 @@ class Pipeline:
         await trio.lowlevel.checkpoint()
         self._opened = True
         self._scheduler.readers.add(self._stop)
-        self._scheduler.spawn(self._conduct, contextvars.copy_context())
+        for task in (self._source.serve, self._conduct):
+            self._scheduler.spawn(task, contextvars.copy_context())
 
     async def next(self) -> Any:
         """The next block's outputs. Raises `StopAsyncIteration` at the end."""
@@ -108,7 +109,7 @@ class Pipeline:
                     news = self._news = self._face.signal()
             await (self._face.run(run.wait) if run else news.wait())
         self._taken.put(None)
-        if first.error:
+        if first.error is not None:
             raise first.error
         return run.result() if run else first.outputs
 
@@ -152,7 +153,7 @@ class Pipeline:
     async def _conduct(self) -> None:
         try:
             with self._reading:
-                while execution := await to_own_thread(self._read, abandon=self._source.can_stick):
+                while execution := await to_own_thread(self._read, abandon=True):
                     await trio.lowlevel.checkpoint_if_cancelled()  # it may have come just too late
                     released = self._schedule(execution)
                     del execution
@@ -188,7 +189,9 @@ class Pipeline:
             for run in self._runs():  # the source may free the memory of its last block
                 await run.inputs_read.wait()
             await self._source.close()
-        except Exception as error:
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
             self._close_error = error
         finally:
             self._closed.set()
@@ -233,7 +236,10 @@ class Pipeline:
         if finish:
             execution.can_retry = False
             end = functools.partial(self._end, result, execution, finish)
-            trio.lowlevel.start_thread_soon(end, lambda outcome: None)
+            try:
+                trio.lowlevel.start_thread_soon(end, lambda outcome: None)
+            except RuntimeError:  # the system has no more threads
+                end()
             execution.release_inputs()
         else:
             self._end(result, execution, None)

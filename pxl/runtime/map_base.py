@@ -14,7 +14,7 @@ from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import check_not_forked
 from pxl.planning.arrays import Resident
 from pxl.planning.job import Job
-from pxl.planning.ledger import Ledger
+from pxl.planning.ledger import Ledger, Status
 from pxl.planning.plan import check_launch
 from pxl.runtime.execution import Execution
 from pxl.runtime.face import to_own_thread
@@ -52,10 +52,10 @@ class MapBase(MapState):
             check_launch(
                 job.plan, job.scalars, cluster.device.max_group, cluster.device.local_bytes
             )
-        self._latest = (execution.id, execution.ledger)
         return execution
 
     def _lifecycle(self, execution: Execution, stream: Stream | None) -> Lifecycle:
+        self._latest = (execution.id, execution.ledger)
         return Lifecycle(
             self._scheduler, execution, stream, lambda life: self._run_type(life, self._resume)
         )
@@ -95,7 +95,7 @@ class MapBase(MapState):
             repeats.in_use.add(repeat)
             check_not_forked()
             scheduler.check_open()
-            if not repeats.start(repeat, values, not (scheduler.runs or scheduler.shortcut.busy)):
+            if not repeats.start(repeat, values):
                 await scheduler.face.run(_to_thread_shielded, repeats.finish, repeat, values, True)
             worked = not repeat.replay.failed
         finally:
@@ -112,9 +112,12 @@ class MapBase(MapState):
         route = scheduler.router.known(
             execution.job.plan, execution.clusters[0], settings.team_size
         )
-        return (
-            scheduler.shortcut.attempt(execution, route) if route and settings.unwatched else None
-        )
+        finish = None
+        if route and settings.unwatched:
+            finish = scheduler.shortcut.attempt(execution, route)
+        if execution.ledger.status is not Status.QUEUED:
+            self._latest = (execution.id, execution.ledger)
+        return finish
 
     def _try_shortcut(self, execution: Execution) -> Lifecycle | None:
         """Runs a small call here and now. Any other is returned, to be started."""

@@ -129,18 +129,16 @@ class Repeats:
                 return None
         return repeat
 
-    def start(self, repeat: Repeat, values: list[Any], idle: bool) -> bool:
-        """Makes the call. False if the device is still at it, and `finish` must be called.
-
-        `idle` says that the runtime has no runs going.
-        """
+    def start(self, repeat: Repeat, values: list[Any]) -> bool:
+        """Makes the call. False if the device is still at it, and `finish` must be called."""
         replay = repeat.replay
         repeat.run, repeat.began = next(run_ids), perf_counter()
         for operand in replay.allocated:
             values.append(self._pool.empty(operand.shape, operand.dtype, operand.alignment))
         try:
             replay.start(values)
-            waits = replay.waits(self._blocks, idle and len(self.in_use) == 1)
+            # On a CPU, polling would take a core from the kernel.
+            waits = replay.inline or (self._blocks and replay.cluster.kind == "cpu")
             late = not waits and not replay.poll(perf_counter() + POLL_SECONDS)
         except DriverError as error:
             raise device_error("running a batch", error) from error

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.routes import Route
@@ -69,7 +68,8 @@ def check_fit(job: Job, cluster: Cluster) -> None:
 class Sizer:
     """`wanted` is the user's batch size, and `shares` the number of clusters that the run has.
 
-    A run that is `streamed` overlaps with its neighbours, so it need not with itself.
+    A run that is `streamed` overlaps with its neighbours, so it need not with itself. If it
+    `regrows`, a batch with too many messages can run again, so its mailbox may start small.
     """
 
     def __init__(
@@ -80,6 +80,7 @@ class Sizer:
         wanted: int | None,
         shares: int,
         streamed: bool,
+        regrows: bool,
     ) -> None:
         self._job, self._route = job, route
         cluster, plan = route.cluster, job.plan
@@ -87,7 +88,7 @@ class Sizer:
         self._wanted = plan.count if plan.launch else wanted or route.tuning.batch_size
         self._least = max([route.fill, *(total.size for total in route.totals.values())])
         self._most = -(-plan.count // shares)
-        self._changes_rows = bool(route.mailboxes and plan.recipe.signature.having(Role.INOUT))
+        self._regrows = regrows
         self._failure_bytes = 12 * route.widest_fan * plan.recipe.can_fail  # for each task
         self._message_bytes = sum(8 + element.size for element in route.mailboxes.values())
         # A second batch hides the host's work for the first. With little of that, on a driver that
@@ -119,8 +120,8 @@ class Sizer:
             timed = int(pace.size * _LONE_STRETCH) if self._alone else pace.size
             timed -= timed % (1 << max(timed.bit_length() - 4, 0))
             size = min(max(timed, self._least), self._most)
-            if route.mailboxes:  # with an `inout`, a batch whose mailbox fills cannot run again
-                sparse = pace.messages * _SPARSE_BATCH < MAX_MAILBOX / 4 and not self._changes_rows
+            if route.mailboxes:
+                sparse = pace.messages * _SPARSE_BATCH < MAX_MAILBOX / 4 and self._regrows
                 size = min(size, _SPARSE_BATCH if sparse else MAX_MAILBOX)
             if not (pace.heavy and route.cluster.kind == "gpu"):
                 size = min(size, self.chunk)
@@ -144,7 +145,7 @@ class Sizer:
             count = len(tasks)
             need = moved_bytes(self._job, self._moving, tasks.start, tasks.stop)
             need += route.scratch_bytes * min(count, route.piece) + self._failure_bytes * count
-            need += self._message_bytes * (count if self._changes_rows else min(count, MAX_MAILBOX))
+            need += self._message_bytes * (min(count, MAX_MAILBOX) if self._regrows else count)
             if need <= room or count == 1 or self._job.plan.launch:
                 return count, need
             tasks = tasks[: max(min(count * room // need, count * 7 // 8), 1)]

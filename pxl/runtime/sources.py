@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import math
+import queue
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import Any
 
 import trio
@@ -18,12 +19,12 @@ _STUCK_SECONDS = 1.0
 
 
 class Source(abc.ABC):
-    can_stick: bool
-    """Whether `next` may never return, so that its thread must be left behind."""
+    async def serve(self) -> None:  # noqa: B027
+        """In the scheduler, from before the first `next`: whatever that relies on."""
 
     @abc.abstractmethod
     def next(self) -> Any:
-        """The next block, or `END`. This blocks, in a thread that the scheduler started."""
+        """The next block, or `END`. This may block for ever."""
 
     @abc.abstractmethod
     async def close(self) -> None:
@@ -41,8 +42,6 @@ def open_source(blocks: Iterable[Any] | AsyncIterable[Any], face: Face) -> Sourc
 
 
 class _PlainSource(Source):
-    can_stick = True
-
     def __init__(self, blocks: Iterable[Any]) -> None:
         self._blocks = blocks
         self._iterator: Iterator[Any] | None = None
@@ -72,22 +71,67 @@ class _PlainSource(Source):
 
 
 class _AsyncSource(Source):
-    can_stick = False
+    """One task on the user's side advances and closes it, as `async for` would.
+
+    A generator's context variables, cancel scopes and nurseries all belong to that task.
+    """
 
     def __init__(self, blocks: AsyncIterable[Any], face: Face) -> None:
         self._blocks, self._face = blocks, face
-        self._iterator: AsyncIterator[Any] | None = None
+        self._wanted = face.signal()
+        self._given: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._unclosed: Any = None
+        self._error: BaseException | None = None
+        self._scope, self._served = trio.CancelScope(), trio.Event()
+        self._advancing = self._closing = False
 
     def next(self) -> Any:
-        # This runs in the task that started the thread, and is cancelled with it.
-        return trio.from_thread.run(self._face.call, self._advance)[0]
+        self._face.wake(self._wanted)
+        if (block := self._given.get()) is END and self._error is not None and not self._closing:
+            error, self._error = self._error, None
+            raise error
+        return block
 
-    async def _advance(self) -> list[Any]:
-        if self._iterator is None:
-            self._iterator = aiter(self._blocks)
-        return [await anext(self._iterator, END)]  # wrapped, in case a block is awaitable
+    async def serve(self) -> None:
+        try:
+            try:
+                with self._scope:
+                    await self._face.call(self._drive)
+            finally:
+                await self._face.call(self._close_iterator)
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._given.put(END)
+            self._served.set()
+
+    async def _drive(self) -> None:
+        iterator = self._unclosed = aiter(self._blocks)
+        while True:
+            await self._face.outwait(self._wanted)
+            # In this order, either `close` sees that it must cancel, or this sees that it has come.
+            self._wanted, self._advancing = self._face.signal(), True
+            if not self._closing:
+                self._given.put(await anext(iterator, END))
+            self._advancing = False
+            if self._closing:
+                return await self._close_iterator()
+
+    async def _close_iterator(self) -> None:
+        iterator, self._unclosed = self._unclosed, None
+        if hasattr(iterator, "aclose"):
+            try:
+                await iterator.aclose()
+            except* GeneratorExit:  # as a nursery in the generator passes it on
+                pass
 
     async def close(self) -> None:
-        unread = self._iterator is None and isinstance(self._blocks, AsyncIterator)
-        if close := getattr(self._blocks if unread else self._iterator, "aclose", None):
-            await self._face.call(close)
+        self._closing = True
+        if self._advancing:
+            self._scope.cancel()
+        self._face.wake(self._wanted)
+        await self._served.wait()
+        if self._error is not None:
+            raise self._error

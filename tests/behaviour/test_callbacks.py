@@ -200,6 +200,26 @@ async def test_each_message_arrives_once_sorted_by_task_from_a_mailbox_that_grow
 
 
 @each_face
+async def test_a_burst_of_messages_after_a_long_silence_loses_none(rt):
+    got, counts = [], np.zeros(6_000_000, np.int32)
+    m = rt.map(MODULE["tell"], on_message=got.append)
+    await m(counts)
+    counts[-1_500_000:] = 1
+    await m(counts)
+    tasks = np.sort(np.concatenate([messages.tasks for messages in got]))
+    assert_array_equal(tasks, np.flatnonzero(counts))
+
+
+def test_a_burst_fits_the_memory_limit_where_a_batch_cannot_run_again():
+    got, counts = [], np.zeros(8_000_000, np.int32)
+    with pxl.sync.open_runtime(staged=True, memory_limit=64_000_000) as rt:
+        m = rt.map(MODULE["tell"], on_message=lambda messages: got.append(len(messages)))
+        with m.imap(iter([counts, counts + 1])) as results:
+            assert list(results) == [None, None]
+    assert sum(got) == len(counts)
+
+
+@each_face
 async def test_a_full_mailbox_fails_a_run_that_cannot_repeat_a_batch(rt):
     got, hits = [], np.zeros(4, np.int32)
     m = rt.map(MODULE["everything"], message_capacity=8, on_message=got.append)

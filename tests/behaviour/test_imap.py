@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+import trio
 from faces import MODULE, PATIENCE, Gate, Oops, each_face, each_loop, ints
 from numpy.testing import assert_array_equal
 
@@ -43,6 +44,58 @@ async def test_a_source_may_reuse_its_buffer(rt):
     ) as results:
         for number in range(1, 20):
             assert (await anext(results) == number + 5).all()
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+@each_face
+async def test_large_blocks_in_one_buffer_skip_the_scheduler(rt, pinned):
+    buffer = (rt.empty if pinned else np.empty)(1 << 20, np.int32)
+
+    def blocks():
+        for number in range(40):
+            buffer[::-1] = number  # from the end, which is the last to be read
+            yield 5, buffer
+
+    m = rt.map(MODULE["add"])
+    async with m.imap(blocks()) as results:
+        assert [(y.min(), y.max()) async for y in results] == [(n, n) for n in range(5, 45)]
+    assert m.stats().completed == 40
+    assert m.stats().phases["queued"].count < 40
+
+
+@each_face
+async def test_the_next_block_is_read_while_a_copy_of_the_last_is_at_work(face, options):
+    async with face.open(**options | {"staged": True}) as rt:
+        m, done_at_each = rt.map(MODULE["churn"]), []
+
+        def blocks():
+            for _ in range(2):
+                done_at_each.append(m.stats().completed)
+                yield 100_000_000 if rt.clusters[0].kind == "cpu" else 20_000_000, ints(1)
+
+        async with m.imap(blocks()) as results:
+            first, second = [y async for y in results]
+    assert done_at_each == [0, 0]
+    assert first == second
+
+
+@each_face
+async def test_sums_failures_and_a_waiting_source_once_blocks_skip_the_scheduler(rt):
+    taken = threading.Semaphore(0)
+
+    def blocks(last):
+        for _ in range(5):
+            yield ints(300_000) % 5 + 1
+            assert taken.acquire(timeout=PATIENCE)  # so no result may wait for a later block
+        yield last
+
+    async def results_of(name, last):
+        async with rt.map(MODULE[name]).imap(blocks(last)) as results:
+            return [taken.release() or y async for y in results]
+
+    assert await results_of("total", ints(3)) == [900_000] * 5 + [3]
+    with pytest.raises(pxl.TaskError, match="task 1500001 "):
+        await results_of("picky", -ints(2))
 
 
 @each_face
@@ -141,6 +194,47 @@ async def test_an_async_source_runs_on_the_loop_and_is_cancelled_on_leaving(face
         assert [await anext(results), await anext(results)] == [2, 4]
         await face.until(lambda: log)
     assert log == ["waiting", "closed"]
+
+
+@each_loop
+async def test_an_async_source_keeps_its_context_from_block_to_block(rt):
+    async def blocks():
+        with np.errstate(divide="ignore"):
+            for _ in range(3):
+                yield np.int32([1]) + (np.geterr()["divide"] == "ignore")
+
+    async with rt.map(MODULE["picky"]).imap(blocks()) as results:
+        assert [y async for y in results] == [4] * 3
+
+
+@pytest.mark.parametrize("endless", [True, False])
+async def test_leaving_early_closes_a_source_that_holds_a_nursery(endless):
+    closed = []
+
+    async def blocks():
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(trio.sleep_forever)
+                yield ints(2)
+                while endless:
+                    yield ints(2)
+                await trio.sleep_forever()
+        finally:
+            closed.append(True)
+
+    async with pxl.open_runtime() as rt, rt.map(MODULE["index"]).imap(blocks()) as results:
+        assert_array_equal(await anext(results), [0, 1])
+        await trio.sleep(0.05)
+    assert closed
+
+
+@each_face
+async def test_leaving_early_leaves_the_latest_run_ended(rt):
+    m = rt.map(MODULE["picky"], batch_size=60)
+    for _ in range(30):
+        async with m.imap(Endless()) as results:
+            await anext(results)
+        assert m.status not in (pxl.Status.QUEUED, pxl.Status.RUNNING)
 
 
 @each_face
