@@ -1,15 +1,18 @@
 """imap, chains, and memory as the input grows."""
 
 import functools
+import statistics
 import subprocess
 import sys
+from time import perf_counter
 
 import numpy as np
 
 import pxl
+from benchmarks.faces import in_each_loop
 from benchmarks.formulas import softmax
-from benchmarks.harness import close_to
-from benchmarks.workloads import KERNELS, Workload
+from benchmarks.harness import close_to, spoil
+from benchmarks.workloads import KERNELS, LAYOUTS, Workload
 
 MIB = 1 << 20
 
@@ -46,28 +49,62 @@ def run(bench):
 
 
 def blocks(bench):
+    """Each face's `imap` against one call under the blocking face, on the same array."""
     workload = Workload(softmax, (1024,))
     (x,), out, check = workload.data((32 if bench.quick else 1024) * MIB)
     m, rows = workload.map(bench.rt), 16 * MIB // x[0].nbytes
     starts = range(0, len(x), rows)
 
+    def generator(array=x):
+        return (array[start : start + rows] for start in starts)
+
     def stream(source, keep=False):
-        with m.imap(source(x[start : start + rows] for start in starts)) as results:
+        with m.imap(source()) as results:
             for start, y in zip(starts, results, strict=True):
                 if keep:
                     out[start : start + rows] = y
         return out
 
-    calls = {"one call": lambda: m(x, out=out)}
-    for name, source in [("a generator", iter), ("a list", list)]:
-        out[...] = 0
-        check(stream(source, keep=True))
-        calls[name] = functools.partial(stream, source)
-    times = bench.time(calls, seconds=1)
-    peer = {"one call": times.pop("one call")}
-    for name, seconds in times.items():
-        label = f"imap over 16 MiB blocks from {name}"
-        bench.ratios(label, seconds, peer, nbytes=x.nbytes, needed={"one call": 0.9})
+    def report(name, seconds, one_call):
+        label, needed = f"imap over 16 MiB blocks from {name}", {"one call": 0.9}
+        bench.ratios(label, seconds, {"one call": one_call}, nbytes=x.nbytes, needed=needed)
+
+    def compare(one_call, sources):
+        calls = {name: functools.partial(stream, source) for name, source in sources.items()}
+        for call in calls.values():
+            spoil(out)
+            check(call(keep=True))
+        for _ in range(3):  # which gets what can be pinned pinned
+            one_call()
+        times = bench.time({"one call": one_call, **calls}, seconds=0.6)
+        for name in calls:
+            report(name, times[name], times["one call"])
+        return times["one call"]
+
+    sources = {"a generator": generator, "a list": lambda: list(generator())}
+    one_call = compare(lambda: m(x, out=out), sources)
+    if bench.gpu:  # where it matters that pxl has not seen the memory before
+        fresh = LAYOUTS["first use"](x)
+        compare(lambda: m(fresh, out=out), {"a generator, first use": lambda: generator(fresh)})
+
+    async def async_generator():
+        for block in generator():
+            yield block
+
+    async def awaited(face, rt, *_):
+        m, samples = workload.map(rt), []
+        spoil(out)
+        for turn in range(2 if bench.quick else 9):
+            began, places = perf_counter(), iter(starts)
+            async with m.imap(async_generator()) as results:
+                async for y in results:
+                    if not turn:
+                        out[(start := next(places)) : start + rows] = y
+            samples.append(perf_counter() - began)
+        check(out)
+        report(f"an async generator, {face}", statistics.median(samples[-5:]), one_call)
+
+    in_each_loop(bench, awaited)
 
 
 def chain(bench):

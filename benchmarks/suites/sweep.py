@@ -59,6 +59,7 @@ def run(bench):
             too_large = way is Submitting and nbytes > 1 << 30  # it has only more of the same
             no_different = workload.layout == "first use" and not bench.gpu
             if bench.wants(name) and not (too_small or too_large or no_different):
+                settle_heap()
                 inputs, out, check = workload.data(nbytes)
                 line = Line(bench, name, check, sum(x.nbytes for x in inputs), best)
                 line.measure(way(workload, inputs, out), limits)
@@ -97,7 +98,6 @@ class Line:
                 samples.append(perf_counter() - began)
             self._report(face, statistics.median(samples[-count:]), peer, times[peer], 1)
 
-        settle_heap()
         in_each_loop(bench, awaited)
         if on_dask := way.on_dask(bench.gpu):
             self._contest("Dask", *on_dask, {})

@@ -42,8 +42,8 @@ class Copiers:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._threads: list[threading.Thread] = []
-        self._parts: queue.SimpleQueue[Part | None] = queue.SimpleQueue()
+        # Each has a queue of its own, or they would wake one after another.
+        self._helpers: list[tuple[threading.Thread, queue.SimpleQueue[Part | None]]] = []
         self._hiring = threading.Lock()
 
     def copy(self, copy: Copy, start: int, items: NDArray[Any], parts: list[Part]) -> None:
@@ -55,27 +55,31 @@ class Copiers:
         for at in range(0, len(items), step):
             parts.append(Part(functools.partial(copy, start + at, items[at : at + step])))
         self._hire(len(parts) - 1)
-        for part in parts[1 : len(self._threads) + 1]:
-            self._parts.put(part)
+        for (_, inbox), part in zip(self._helpers, parts[1:], strict=False):
+            inbox.put(part)
         for part in (parts[0], *reversed(parts)):
             part.do()
         parts.clear()
 
     def close(self) -> list[threading.Thread]:
         """Tells the threads to end, and returns them."""
-        self._parts.put(None)
-        return self._threads
+        for _, inbox in self._helpers:
+            inbox.put(None)
+        return [thread for thread, _ in self._helpers]
 
     def _hire(self, count: int) -> None:
         # If the system has no more threads, the caller does more of the parts.
         with self._hiring, contextlib.suppress(RuntimeError):
-            while len(self._threads) < count:
-                thread = threading.Thread(target=self._serve, name="pxl copier", daemon=True)
+            while len(self._helpers) < count:
+                inbox: queue.SimpleQueue[Part | None] = queue.SimpleQueue()
+                thread = threading.Thread(
+                    target=_help, args=[inbox], name="pxl copier", daemon=True
+                )
                 thread.start()
-                self._threads.append(thread)
+                self._helpers.append((thread, inbox))
 
-    def _serve(self) -> None:
-        while part := self._parts.get():
-            with contextlib.suppress(Exception):  # the caller will try it, and see the error
-                part.do()
-        self._parts.put(None)
+
+def _help(inbox: queue.SimpleQueue[Part | None]) -> None:
+    while part := inbox.get():
+        with contextlib.suppress(Exception):  # the caller will try it, and see the error
+            part.do()

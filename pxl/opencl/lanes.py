@@ -31,7 +31,6 @@ _KERNEL, _STAGE, _UPLOAD, _DOWNLOAD = map(
 )
 _BYTE = np.dtype(np.uint8)
 _SPIN_SECONDS = 0.001
-_STAGED_END_BYTES = 2 << 20
 # `enqueue_copy` spends 3 µs on choosing between these.
 write_buffer, read_buffer = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
@@ -77,7 +76,7 @@ class Lane(abc.ABC):
         self.queue = cl.CommandQueue(
             self.context, raw, cl.command_queue_properties.PROFILING_ENABLE
         )
-        self.run, self.hurried = 0, False
+        self.run = 0
         self.rows: list[Row] = []
         self.kernel_seconds = 0.0
         self.moved = 0
@@ -86,6 +85,7 @@ class Lane(abc.ABC):
         self.held = 0
         self.copiers: Copiers | None = None
         self._parts: list[Part] = []
+        self._ahead: tuple[Hashable, int, int, int] | None = None
         self._slots: dict[Hashable, tuple[Any, int]] = {}
         # Dropping an unfinished transfer's event would wait for it with the GIL held.
         self._events: list[tuple[Any, int | None, int]] = []
@@ -96,11 +96,18 @@ class Lane(abc.ABC):
         self.began = self._empty_at = 0.0  # the latter is when the queue was last seen empty
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
-    def begin(self, run: int, hurried: bool = False) -> None:
-        """If `hurried`, somebody is waiting to have the inputs back."""
-        self.hurried = hurried
-        self.run, self.rows, self.kernel_seconds, self.moved, self.expected = run, [], 0.0, 0, 0.0
-        self.began = self._empty_at = perf_counter()
+    def begin(self, run: int) -> None:
+        self.run = run
+        if not self._ahead:
+            self.rows, self.kernel_seconds, self.moved, self.expected = [], 0.0, 0, 0.0
+            self.began = self._empty_at = perf_counter()
+
+    def send_ahead(self, slot: Hashable, host: HostArray) -> None:
+        """Starts on all of a contiguous array, in the hope that the next batch will `send` it."""
+        self.begin(0)
+        self.send(slot, host, 0, host.array.size, True)
+        self._ahead = (slot, id(host.array), 0, host.array.size)
+        self.queue.flush()
 
     @abc.abstractmethod
     def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
@@ -167,7 +174,7 @@ class Lane(abc.ABC):
         drain(self.queue, self._events, failed)
         self._afterwards.clear()
         self._borrowed.clear()
-        self.reading = None
+        self.reading = self._ahead = None
 
     def trim(self) -> None:
         self._slots.clear()
@@ -299,7 +306,8 @@ class StagedLane(Lane):
 
     def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
         buffer = self._slot(slot, (high - low) * host.dtype.itemsize, self._new_buffer)
-        if filled:
+        sent = host.flat is not None and self._ahead == (slot, id(host.array), low, high)
+        if filled and not sent:
             self.upload(buffer, 0, host, low, high)
         return buffer
 
@@ -324,11 +332,8 @@ class StagedLane(Lane):
             host, low, high = HostArray.of(items, host.dtype), 0, high - low
         size, origin = host.dtype.itemsize, offset - low
         if host.flat is not None and low < high and self._is_direct(host):
-            # While the staged end crosses the bus, the caller can get its next array ready.
-            stop = high - min((high - low) // 8, _STAGED_END_BYTES // size) * self.hurried
-            self.reading = self._write(buffer, (origin + low) * size, host.flat[low:stop])
-            if (low := stop) < high:
-                self.queue.flush()
+            self.reading = self._write(buffer, offset * size, host.flat[low:high])
+            return
         while low < high:
             items = self._piece(host.dtype, high - low, False)
             self._staging(host.read, low, items)

@@ -118,7 +118,7 @@ class Execution(Work):
             usual = max(usual, min(_MIN_MESSAGES, cluster.chunk // 16))
             least = self.settings.message_capacity or usual
             capacities = {name: max(least, capacities.get(name, 0)) for name in route.mailboxes}
-        lane.begin(self.id, self.releases_inputs)
+        lane.begin(self.id)
         batch = Batch(lane, route, job, tasks, capacities)
         batch.send(self.placed.get(cluster.device, {}))
         self.reading = lane.reading
@@ -134,7 +134,7 @@ class Execution(Work):
 
     def release_inputs(self) -> None:
         """Waits until the one batch of a streamed run has read the block."""
-        if self.releases_inputs and self.reading:
+        if self.reading:
             with contextlib.suppress(DriverError):  # `finish_batch` reports it
                 self.reading.wait()
 

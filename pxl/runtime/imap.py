@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import contextvars
 import functools
-import queue
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from pxl.runtime.execution import Execution
 from pxl.runtime.face import Signal, to_own_thread
 from pxl.runtime.lifecycle import Lifecycle
 from pxl.runtime.map_base import MapBase
+from pxl.runtime.shortcut import Lead
 from pxl.runtime.sources import END, open_source
 
 READ_AHEAD = 4
@@ -62,14 +62,14 @@ class Pipeline:
         self._first_task = kwargs.pop("first_task", 0)
         self._is_listed = type(blocks) in (list, tuple) and not map._signature.having(Role.INOUT)
         """Whether all the blocks exist already, so that asking for one changes no other."""
-        self._room = read_ahead
-        self._taken: queue.SimpleQueue[None] = queue.SimpleQueue()
-        """Has an item for each result that was taken, and whose room is not used yet."""
+        self._lead: Lead | None = None
+        self._room = threading.Semaphore(read_ahead)
         self._lock = threading.Lock()
         self._results: collections.deque[_Result] = collections.deque()
         self._news: Signal | None = None
-        self._underway: set[_Result] = set()
-        """Those that the reader is starting, or has started and that have not ended."""
+        self._underway = 0
+        """How many blocks the reader is starting, or has started and that have not ended."""
+        self._settled: trio.Event | None = None
         self._reading, self._closed = trio.CancelScope(), trio.Event()
         self._close_error: BaseException | None = None
         self._opened = self._stopped = self._exhausted = False
@@ -108,7 +108,7 @@ class Pipeline:
                 if (news := self._news) is None:
                     news = self._news = self._face.signal()
             await (self._face.run(run.wait) if run else news.wait())
-        self._taken.put(None)
+        self._room.release()
         if first.error is not None:
             raise first.error
         return run.result() if run else first.outputs
@@ -135,7 +135,7 @@ class Pipeline:
     def _stop(self) -> None:
         with self._lock:
             self._stopped = True
-        self._taken.put(None)
+        self._room.release()
         self._reading.cancel()
 
     def _runs(self) -> list[Lifecycle]:
@@ -178,8 +178,18 @@ class Pipeline:
         return run.inputs_read
 
     async def _settle(self) -> None:
-        while self._underway:  # each is one short batch
-            await trio.sleep(0.0002)
+        with self._lock:
+            if not self._underway:
+                return
+            settled = self._settled = trio.Event()
+        await settled.wait()
+
+    def _let_go(self) -> None:
+        with self._lock:
+            self._underway -= 1
+            settled = None if self._underway else self._settled
+        if settled is not None:
+            self._face.post(settled.set)
 
     async def _close_source(self) -> None:
         try:
@@ -199,31 +209,31 @@ class Pipeline:
     def _read(self) -> Execution | None:
         """In a thread: runs blocks until one needs the scheduler, and returns that."""
         while True:
-            if self._room:
-                self._room -= 1
-            else:
-                self._taken.get()
+            self._room.acquire()
             if self._stopped or (block := self._source.next()) is END:
                 return None
             with self._lock:
                 if self._stopped:
                     return None
-                self._underway.add(result := _Result())
+                self._underway += 1
+            started, lead, self._lead = False, self._lead, None
             try:
+                if lead:
+                    self._scheduler.shortcut.send_ahead(lead, next(iter(_parts(block)), None))
                 execution = self._bind(block)
-                del block
-                started = self._start(execution, result)
-            except BaseException:
-                self._underway.discard(result)
-                raise
+                started = self._start(execution, lead)
+            finally:
+                if lead:
+                    self._scheduler.shortcut.reclaim(lead)
+                if not started:
+                    self._let_go()
             if not started:
-                self._underway.discard(result)
                 return execution
-            del execution, result
+            del block, execution
 
-    def _start(self, execution: Execution, result: _Result) -> bool:
+    def _start(self, execution: Execution, lead: Lead | None) -> bool:
         """Returns once the next block may be read. False if this one is for the scheduler."""
-        finish = self._map._attempt(execution)
+        finish = self._map._attempt(execution, lead)
         # On a CPU, this thread has nothing better to do than to help with the kernel.
         overlaps = self._is_listed and not execution.clusters[0].in_place
         if finish and not (overlaps or execution.releases_inputs):
@@ -232,22 +242,24 @@ class Pipeline:
         if not (finish or execution.ran_in_place):
             return False
         with self._lock:
-            self._results.append(result)
-        if finish:
-            execution.can_retry = False
-            end = functools.partial(self._end, result, execution, finish)
-            try:
-                trio.lowlevel.start_thread_soon(end, lambda outcome: None)
-            except RuntimeError:  # the system has no more threads
-                end()
-            execution.release_inputs()
-        else:
+            self._results.append(result := _Result())
+        if not finish:
             self._end(result, execution, None)
+            return True
+        execution.can_retry = False
+        end = functools.partial(self._end, result, execution, finish)
+        try:
+            trio.lowlevel.start_thread_soon(end, lambda outcome: None)
+        except RuntimeError:  # the system has no more threads
+            end()
+        if execution.releases_inputs:
+            self._lead = Lead.after(execution) if execution.reading else None
+            execution.release_inputs()
         return True
 
     def _bind(self, block: Any) -> Execution:
         map, settings = self._map, self._map._settings
-        parts = block if isinstance(block, tuple) else (block,)
+        parts = _parts(block)
         job = map._bind(
             (*parts, *self._args), {**self._kwargs, "first_task": self._first_task}, settings
         )
@@ -268,4 +280,8 @@ class Pipeline:
             result.error = error
         result.ready = True
         self._announce()
-        self._underway.discard(result)
+        self._let_go()
+
+
+def _parts(block: Any) -> tuple[Any, ...]:
+    return block if isinstance(block, tuple) else (block,)

@@ -23,6 +23,7 @@ from pxl.runtime.map_state import MapState
 from pxl.runtime.repeats import Repeat, call_key
 from pxl.runtime.run import RunBase
 from pxl.runtime.settings import Settings
+from pxl.runtime.shortcut import Lead
 from pxl.runtime.sizing import check_fit
 from pxl.runtime.stream import Stream
 
@@ -106,7 +107,7 @@ class MapBase(MapState):
         self._latest = (repeat.run, repeat.ledger)
         return worked
 
-    def _attempt(self, execution: Execution) -> Callable[[], None] | None:
+    def _attempt(self, execution: Execution, lead: Lead | None = None) -> Callable[[], None] | None:
         """Starts the run in this thread, if it suits. If it goes on, returns what ends it."""
         scheduler, settings = self._scheduler, execution.settings
         route = scheduler.router.known(
@@ -114,7 +115,7 @@ class MapBase(MapState):
         )
         finish = None
         if route and settings.unwatched:
-            finish = scheduler.shortcut.attempt(execution, route)
+            finish = scheduler.shortcut.attempt(execution, route, lead)
         if execution.ledger.status is not Status.QUEUED:
             self._latest = (execution.id, execution.ledger)
         return finish

@@ -15,7 +15,10 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from pxl.opencl.batches import Batch
+import attrs
+import numpy as np
+
+from pxl.opencl.batches import Batch, DriverError
 from pxl.opencl.clusters import Cluster, host_cores
 from pxl.opencl.copiers import Copiers
 from pxl.opencl.lanes import Lane
@@ -40,6 +43,25 @@ _CALL_BYTES = 17 << 20  # is quicker than several that overlap
 _STREAMED_BYTES = 64 << 20  # overlaps with its neighbours
 
 
+@attrs.frozen(eq=False)
+class Lead:
+    """Where a block of an `imap` went, and so where the next will probably go."""
+
+    cluster: Cluster
+    slot: int
+    nbytes: int
+
+    @classmethod
+    def after(cls, execution: Execution) -> Lead | None:
+        job = execution.job
+        first = job.plan.recipe.signature.input_names[:1]
+        for slot, operand in enumerate(job.plan.operands):
+            array = job.arrays[operand.name]
+            if operand.name in first and isinstance(array, HostArray) and array.flat is not None:
+                return cls(execution.clusters[0], slot, array.flat.nbytes)
+        return None
+
+
 class Shortcut:
     """`note_uses` is told of each call that it takes, as the scheduler would tell it of a run."""
 
@@ -54,7 +76,7 @@ class Shortcut:
         self._lock, self._programs, self._blocks = lock, programs, blocks
         self._longest = BATCH_SECONDS if blocks else 0.7 * POLL_SECONDS
         self._spare: dict[Cluster, list[Lane]] = {}
-        self._out: dict[Execution, Lane] = {}
+        self._out: dict[Execution | Lead, Lane] = {}
         self._open = True
         self._equipping = threading.Lock()
 
@@ -82,18 +104,42 @@ class Shortcut:
     def free(self) -> None:
         self._spare.clear()
 
-    def attempt(self, execution: Execution, route: Route) -> Callable[[], None] | None:
+    def send_ahead(self, lead: Lead, block: object) -> None:
+        """Starts to upload a block like the last, so that the bus works while it is checked.
+
+        `attempt` must follow, and then `reclaim` in case that did not use it.
+        """
+        if type(block) is np.ndarray and block.nbytes == lead.nbytes and block.flags.c_contiguous:
+            host = HostArray(block, block.shape, block.dtype, True)
+            if lead.cluster.is_pinned(host) and (lane := self._borrow(lead, lead.cluster)):
+                try:
+                    lane.send_ahead(lead.slot, host)
+                except DriverError:  # if it lasts, the run will meet it too
+                    self.reclaim(lead)
+
+    def _borrow(self, user: Execution | Lead, cluster: Cluster) -> Lane | None:
+        with self._lock:
+            if not (self._open and self._spare.get(cluster)):
+                return None
+            lane = self._out[user] = self._spare[cluster].pop()
+            return lane
+
+    def attempt(
+        self, execution: Execution, route: Route, lead: Lead | None = None
+    ) -> Callable[[], None] | None:
         """Runs the call if it suits. If its batch is still going, returns what finishes it."""
         cluster, ledger = route.cluster, execution.ledger
         if not (self._is_quick(execution, route) and self._is_light(execution, route)):
             return None
-        if execution.streamed and not self._spare.get(cluster):
-            self.equip(cluster, _STREAMING_LANES)
-        with self._lock:
-            if not (self._open and self._spare.get(cluster)):
+        if lead and lead.cluster is cluster and (lane := self._out.get(lead)):
+            with self._lock:
+                self._out[execution] = self._out.pop(lead)
+        else:
+            if execution.streamed and not self._spare.get(cluster):
+                self.equip(cluster, _STREAMING_LANES)
+            if not (lane := self._borrow(execution, cluster)):
                 return None
-            lane = self._out[execution] = self._spare[cluster].pop()
-            self._programs.hits += len(route.steps)
+        self._programs.hits += len(route.steps)
         execution.routes[cluster], execution.clusters = route, [cluster]
         ledger.status = Status.RUNNING
         tasks = ledger.claim(ledger.total)
@@ -116,11 +162,11 @@ class Shortcut:
             finish()
         return None
 
-    def reclaim(self, execution: Execution) -> None:
-        """Drops the lane that a call still has, since Ctrl-C can cut it short anywhere."""
-        if lane := self._out.get(execution):
+    def reclaim(self, user: Execution | Lead) -> None:
+        """Drops a lane that is still out, as when Ctrl-C has cut a call short."""
+        if lane := self._out.get(user):
             lane.end(failed=True)
-            del self._out[execution]
+            del self._out[user]
 
     def _is_quick(self, execution: Execution, route: Route) -> bool:
         """Whether the run is one short batch, with nothing to do before or after it."""

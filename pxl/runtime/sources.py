@@ -7,6 +7,7 @@ import math
 import queue
 import threading
 from collections.abc import AsyncIterable, Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 import trio
@@ -58,7 +59,9 @@ class _PlainSource(Source):
     async def close(self) -> None:
         self._closed = True
         unread = self._iterator is None and isinstance(self._blocks, Iterator)
-        if not (close := getattr(self._blocks if unread else self._iterator, "close", None)):
+        source = self._blocks if unread else self._iterator
+        spent = isinstance(source, GeneratorType) and source.gi_frame is None
+        if spent or not (close := getattr(source, "close", None)):
             return
 
         def close_when_free() -> None:

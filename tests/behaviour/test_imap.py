@@ -64,6 +64,23 @@ async def test_large_blocks_in_one_buffer_skip_the_scheduler(rt, pinned):
 
 
 @each_face
+async def test_a_block_that_only_looks_like_the_last_is_checked_all_the_same(rt):
+    buffer = rt.empty(1 << 20, np.int32)
+
+    def blocks():
+        for number in range(30):
+            buffer[...] = number + 1
+            yield buffer
+        yield from (buffer.view(">i4"), buffer.reshape(4, -1), buffer.view(np.float32))
+
+    async with rt.map(MODULE["picky"]).imap(blocks()) as results:
+        for expected in [*range(2, 62, 2), 60 << 24, 60]:
+            assert (await anext(results) == expected).all()
+        with pytest.raises(TypeError, match="float32"):
+            await anext(results)
+
+
+@each_face
 async def test_the_next_block_is_read_while_a_copy_of_the_last_is_at_work(face, options):
     async with face.open(**options | {"staged": True}) as rt:
         m, done_at_each = rt.map(MODULE["churn"]), []
