@@ -53,6 +53,7 @@ def test_tuning_works_on_copies_and_is_remembered(driver, tmp_path):
         assert not result.rejected
         assert not x.any()
         assert not called
+        assert m.status is None
     (file,) = (tmp_path / "tuning").iterdir()
     assert recall(file.stem) == result.tuning
     remember(file.stem, pxl.Tuning(batch_size=100))

@@ -189,8 +189,9 @@ def _team_size(body: Body, width: int, target: Target) -> int:
         pays = target.subgroups and width >= 2 * target.simd and not body.adds_to_rows
         if not pays or "PXL_OWN_VECTORS" in body.names:
             return 1
-        # With two, a long sum no longer waits for each addition before the next.
-        return target.simd * (2 if width >= 100 * target.simd else 1)
+        # With two, a long sum need not wait for each addition. A larger block would spill.
+        short = all(body.is_short(form) for form in body.forms.values() if form.statement)
+        return target.simd * (2 if short and width >= 100 * target.simd else 1)
     if width < 8:
         return 1
     if width <= 256 and target.subgroups:

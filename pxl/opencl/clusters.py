@@ -13,9 +13,11 @@ import pyopencl as cl
 from pxl.functions.teams import Target
 from pxl.opencl.choice import choose
 from pxl.opencl.drivers import Device, reporting
-from pxl.opencl.lanes import InPlaceLane, Lane, StagedLane
+from pxl.opencl.in_place import InPlaceLane
+from pxl.opencl.lanes import Lane
 from pxl.opencl.memory import is_pinned_for, owner_of
 from pxl.opencl.pinning import Pins
+from pxl.opencl.staged import StagedLane
 from pxl.planning.arrays import HostArray, Resident
 
 _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}

@@ -1,8 +1,4 @@
-"""Lanes: a command queue with its own memory, used by one thread at a time.
-
-There are two data paths. An `InPlaceLane` hands kernels the user's own memory. A `StagedLane`
-copies through pinned memory to the device and back, and several of them overlap.
-"""
+"""Lanes: a command queue with its own memory, used by one thread at a time."""
 
 from __future__ import annotations
 
@@ -20,19 +16,13 @@ from numpy.typing import NDArray
 
 from pxl.opencl.copiers import Copiers, Copy, Part
 from pxl.opencl.drivers import Device
-from pxl.opencl.memory import aligned_bytes, map_bytes, pinned_bytes, writable
 from pxl.planning.arrays import HostArray
 from pxl.profiling.events import Kind, Row
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
-_KERNEL, _STAGE, _UPLOAD, _DOWNLOAD = map(
-    int, (Kind.KERNEL, Kind.STAGE, Kind.UPLOAD, Kind.DOWNLOAD)
-)
-_BYTE = np.dtype(np.uint8)
+BYTE = np.dtype(np.uint8)
 _SPIN_SECONDS = 0.001
-# `enqueue_copy` spends 3 µs on choosing between these.
-write_buffer, read_buffer = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
 
 def is_done(event: cl.Event) -> bool:
@@ -55,13 +45,6 @@ def drain(queue: cl.CommandQueue, events: list[Any], failed: bool) -> None:
         with contextlib.suppress(cl.Error):  # the first error has been reported
             queue.finish()
         events.clear()
-
-
-def host_argument(device: Device, memory: NDArray[Any]) -> Any:
-    """A kernel argument that is the host memory itself."""
-    if device.takes_pointers:
-        return cl.SVM(writable(memory))
-    return cl.Buffer(device.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(memory))
 
 
 class Lane(abc.ABC):
@@ -142,7 +125,7 @@ class Lane(abc.ABC):
         return copy  # type: ignore[no-any-return]
 
     def launch(self, kernel: cl.Kernel, launch: tuple[Any, ...]) -> None:
-        self._note(cl.enqueue_nd_range_kernel(self.queue, kernel, *launch), _KERNEL)
+        self._note(cl.enqueue_nd_range_kernel(self.queue, kernel, *launch), Kind.KERNEL)
 
     def is_done(self) -> bool:
         return not self._events or is_done(self._events[-1][0])
@@ -204,7 +187,7 @@ class Lane(abc.ABC):
             self.copiers.copy(copy, start, items, self._parts)
         else:
             copy(start, items)
-        self.note_time(_STAGE, began, 0, items.nbytes)
+        self.note_time(Kind.STAGE, began, 0, items.nbytes)
 
     def _time_events(self) -> None:
         events, now = self._events, perf_counter()
@@ -217,168 +200,6 @@ class Lane(abc.ABC):
                 start = event.get_profiling_info(_START) * 1e-9 + clock
                 end = max(event.get_profiling_info(_END) * 1e-9 + clock, start)
                 self.rows.append((kind, self.run, self.cluster, self.number, start, end, 0, nbytes))
-                if kind == _KERNEL:
+                if kind == Kind.KERNEL:
                     self.kernel_seconds += end - start
         events.clear()
-
-
-class InPlaceLane(Lane):
-    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
-        if host.flat is not None:
-            return self._argument(host.flat[low:high])
-        items = self._items(slot, host.dtype, high - low)
-        self.moved += items.nbytes
-        if filled:
-            self._staging(host.read, low, items)
-        return self._argument(items)
-
-    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
-        if host.flat is None:
-            self._afterwards.append((host, low, self._items(slot, host.dtype, high - low)))
-
-    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
-        memory = self._items(slot, _BYTE, max(nbytes, 1))
-        if zeroed:
-            self.wait()  # for kernels that still use it
-            memory.fill(0)
-        return self._argument(memory)
-
-    def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        return self._items(slot, dtype, count)
-
-    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
-        self._mapped(buffer, cl.map_flags.WRITE, offset, host.dtype, host.read, low, high)
-
-    def download(
-        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
-    ) -> None:
-        self._mapped(buffer, cl.map_flags.READ, offset, host.dtype, host.write, low, high)
-
-    def _mapped(
-        self,
-        buffer: cl.Buffer,
-        flags: Any,
-        offset: int,
-        dtype: np.dtype[Any],
-        copy: Copy,
-        low: int,
-        high: int,
-    ) -> None:
-        size = dtype.itemsize
-        memory = map_bytes(self.queue, buffer, flags, offset * size, (high - low) * size)
-        try:
-            self._staging(copy, low, memory.view(dtype))
-        finally:
-            self._note(memory.base.release(self.queue))
-
-    def _items(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        nbytes = count * dtype.itemsize
-        return self._slot(slot, nbytes, aligned_bytes)[:nbytes].view(dtype)  # type: ignore[no-any-return]
-
-    def _argument(self, memory: NDArray[Any]) -> Any:
-        if not len(memory):
-            return self.scratch("nothing", 1)
-        self._borrowed.append(argument := host_argument(self.device, memory))
-        return argument
-
-
-class StagedLane(Lane):
-    """Its slab of pinned memory starts at `least` bytes, and grows on demand up to `most`.
-
-    `is_direct` says which arrays the driver is given as they are.
-    """
-
-    def __init__(
-        self,
-        device: Device,
-        cluster: int,
-        raw: cl.Device,
-        number: int,
-        is_direct: Callable[[HostArray], bool],
-        least: int,
-        most: int,
-    ) -> None:
-        super().__init__(device, cluster, raw, number)
-        self._is_direct, self._most = is_direct, most
-        self._slab = pinned_bytes(device, least)
-        self._used = 0
-        self._downloading = False
-
-    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
-        buffer = self._slot(slot, (high - low) * host.dtype.itemsize, self._new_buffer)
-        sent = host.flat is not None and self._ahead == (slot, id(host.array), low, high)
-        if filled and not sent:
-            self.upload(buffer, 0, host, low, high)
-        return buffer
-
-    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
-        self.download(self._slots[slot][0], 0, host, low, high)
-
-    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
-        buffer = self._slot(slot, nbytes, self._new_buffer)
-        if zeroed and nbytes:
-            self._note(cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, _BYTE), 0, nbytes))
-        return buffer
-
-    def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        items = np.empty(count, dtype)
-        self.receive(slot, HostArray(items, (count,), dtype, True), 0, count)
-        return items
-
-    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
-        if host.is_stored:  # in one read, or the store would decode its chunks again and again
-            items = np.empty(high - low, host.dtype)
-            self._staging(host.read, low, items)
-            host, low, high = HostArray.of(items, host.dtype), 0, high - low
-        size, origin = host.dtype.itemsize, offset - low
-        if host.flat is not None and low < high and self._is_direct(host):
-            self.reading = self._write(buffer, offset * size, host.flat[low:high])
-            return
-        while low < high:
-            items = self._piece(host.dtype, high - low, False)
-            self._staging(host.read, low, items)
-            self._write(buffer, (origin + low) * size, items)
-            low += len(items)
-
-    def download(
-        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
-    ) -> None:
-        if host.is_stored and low < high:
-            items = np.empty(high - low, host.dtype)
-            self.download(buffer, offset, HostArray.of(items, host.dtype), 0, high - low)
-            self._afterwards.append((host, low, items))
-            return
-        size, origin = host.dtype.itemsize, offset - low
-        while low < high:
-            if host.flat is not None and self._is_direct(host):
-                items = host.flat[low:high]
-            else:
-                items = self._piece(host.dtype, high - low, True)
-                self._afterwards.append((host, low, items))
-            event = read_buffer(self.queue, buffer, items, (origin + low) * size, None, False)
-            self._note(event, _DOWNLOAD, items.nbytes)
-            low += len(items)
-
-    def _write(self, buffer: cl.Buffer, position: int, items: NDArray[Any]) -> cl.Event:
-        event: cl.Event = write_buffer(self.queue, buffer, items, position, None, False)
-        self._note(event, _UPLOAD, items.nbytes)
-        return event
-
-    def _piece(self, dtype: np.dtype[Any], count: int, downloading: bool) -> NDArray[Any]:
-        """Part of the slab, for up to `count` items."""
-        if downloading and not self._downloading:
-            self._used = 0  # the queue is in order, so the uploads will have finished with it
-        nbytes = min(count, max(self._most // dtype.itemsize, 1)) * dtype.itemsize
-        needed = self._used + nbytes
-        if needed > len(self._slab) or (self._downloading and not downloading):
-            self.wait()
-            grown = max(min(1 << needed.bit_length(), self._most), nbytes)
-            if len(self._slab) < min(needed, grown):
-                self._slab = pinned_bytes(self.device, grown)
-        start, self._downloading = self._used, downloading
-        self._used += nbytes + -nbytes % 128
-        return self._slab[start : start + nbytes].view(dtype)
-
-    def wait(self) -> None:
-        super().wait()
-        self._used, self._downloading = 0, False

@@ -23,17 +23,12 @@ from pxl.functions.wrapper import FAILURES
 from pxl.opencl.batches import set_argument
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
-from pxl.opencl.lanes import (
-    drain,
-    host_argument,
-    is_done,
-    read_buffer,
-    sleep_until_done,
-    write_buffer,
-)
+from pxl.opencl.in_place import host_argument
+from pxl.opencl.lanes import drain, is_done, sleep_until_done
 from pxl.opencl.launches import Launch, launches
 from pxl.opencl.memory import host_empty
 from pxl.opencl.routes import Route
+from pxl.opencl.staged import read_buffer, write_buffer
 from pxl.planning.arguments import Scalar
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
@@ -62,7 +57,11 @@ def can_replay(job: Job, route: Route) -> bool:
         ):
             nbytes = math.prod(operand.shape) * operand.dtype.itemsize
             # The usual way need not copy such an array at all.
-            direct = cluster.is_pinned(array) or (cluster.in_place and array.flat is not None)
+            direct = (
+                array.flat is not None
+                if cluster.in_place
+                else constant is None and cluster.is_pinned(array)
+            )
             if nbytes > (SMALL_BYTES if direct else _MAX_COPY):
                 return False
     return not any(step.workspace for step in route.steps)

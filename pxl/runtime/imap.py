@@ -6,35 +6,23 @@ another thread would leave the device idle. The others become runs in the schedu
 
 from __future__ import annotations
 
-import collections
 import contextvars
 import functools
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import Any
 
-import attrs
 import trio
 
 from pxl.functions.signature import Role
+from pxl.runtime.backlog import Backlog, Result, Underway
 from pxl.runtime.execution import Execution
-from pxl.runtime.face import Signal, to_own_thread
-from pxl.runtime.lifecycle import Lifecycle
+from pxl.runtime.face import to_own_thread
 from pxl.runtime.map_base import MapBase
 from pxl.runtime.shortcut import Lead
 from pxl.runtime.sources import END, open_source
 
 READ_AHEAD = 4
-
-
-@attrs.define(eq=False)
-class _Result:
-    """What comes of one block. If it has a `run`, that says all."""
-
-    run: Lifecycle | None = None
-    outputs: Any = None
-    error: BaseException | None = None
-    ready: bool = False
 
 
 class Pipeline:
@@ -64,15 +52,12 @@ class Pipeline:
         """Whether all the blocks exist already, so that asking for one changes no other."""
         self._lead: Lead | None = None
         self._room = threading.Semaphore(read_ahead)
-        self._lock = threading.Lock()
-        self._results: collections.deque[_Result] = collections.deque()
-        self._news: Signal | None = None
-        self._underway = 0
-        """How many blocks the reader is starting, or has started and that have not ended."""
-        self._settled: trio.Event | None = None
+        self._backlog = Backlog(self._face)
+        self._underway = Underway(self._face)
+        """The blocks that the reader is starting, or has started and that have not ended."""
         self._reading, self._closed = trio.CancelScope(), trio.Event()
         self._close_error: BaseException | None = None
-        self._opened = self._stopped = self._exhausted = False
+        self._opened = self._stopped = False
 
     async def open(self) -> None:
         if self._opened:
@@ -95,23 +80,9 @@ class Pipeline:
         """The next block's outputs. Raises `StopAsyncIteration` at the end."""
         if not self._opened:
             raise RuntimeError("enter the imap first, as in 'with m.imap(blocks) as results'")
-        await self._face.checkpoint()
-        while True:  # several consumers may be after the same result
-            with self._lock:
-                first = self._results[0] if self._results else None
-                run = first.run if first else None
-                if first and (run.ended.is_set() if run else first.ready):
-                    self._results.popleft()
-                    break
-                if not first and self._exhausted:
-                    raise StopAsyncIteration
-                if (news := self._news) is None:
-                    news = self._news = self._face.signal()
-            await (self._face.run(run.wait) if run else news.wait())
+        result = await self._backlog.take()
         self._room.release()
-        if first.error is not None:
-            raise first.error
-        return run.result() if run else first.outputs
+        return result.unwrap()
 
     async def close(self, quietly: bool) -> None:
         if self._opened:
@@ -122,33 +93,19 @@ class Pipeline:
 
     async def _close(self) -> None:
         self._stop()
-        runs = self._runs()
+        runs = self._backlog.runs()
         for run in runs:
             run.cancel()
         with trio.CancelScope(shield=True):
             for run in runs:
                 await run.abandon()
             await self._closed.wait()
-        with self._lock:
-            self._results.clear()
+        self._backlog.clear()
 
     def _stop(self) -> None:
-        with self._lock:
-            self._stopped = True
+        self._stopped = True
         self._room.release()
         self._reading.cancel()
-
-    def _runs(self) -> list[Lifecycle]:
-        with self._lock:
-            return [result.run for result in self._results if result.run]
-
-    def _announce(self, result: _Result | None = None) -> None:
-        """Wakes the consumers, from any thread, after adding `result` if there is one."""
-        with self._lock:
-            self._results.extend([result] if result else [])
-            news, self._news = self._news, None
-        if news is not None:
-            self._face.wake(news)
 
     async def _conduct(self) -> None:
         try:
@@ -164,8 +121,8 @@ class Pipeline:
         except trio.Cancelled:
             raise
         except BaseException as error:
-            await self._settle()
-            self._announce(_Result(error=error, ready=True))
+            await self._underway.close()
+            self._backlog.add(Result(error=error, ready=True))
         finally:
             self._scheduler.readers.discard(self._stop)
             await self._close_source()
@@ -174,29 +131,14 @@ class Pipeline:
         run = self._map._lifecycle(execution, execution.settings.stream)
         run.seen = True
         self._scheduler.start(run)
-        self._announce(_Result(run))
+        self._backlog.add(Result(run))
         return run.inputs_read
-
-    async def _settle(self) -> None:
-        with self._lock:
-            if not self._underway:
-                return
-            settled = self._settled = trio.Event()
-        await settled.wait()
-
-    def _let_go(self) -> None:
-        with self._lock:
-            self._underway -= 1
-            settled = None if self._underway else self._settled
-        if settled is not None:
-            self._face.post(settled.set)
 
     async def _close_source(self) -> None:
         try:
-            await self._settle()
-            self._exhausted = True
-            self._announce()
-            for run in self._runs():  # the source may free the memory of its last block
+            await self._underway.close()
+            self._backlog.end()
+            for run in self._backlog.runs():  # the source may free the memory of its last block
                 await run.inputs_read.wait()
             await self._source.close()
         except trio.Cancelled:
@@ -212,10 +154,8 @@ class Pipeline:
             self._room.acquire()
             if self._stopped or (block := self._source.next()) is END:
                 return None
-            with self._lock:
-                if self._stopped:
-                    return None
-                self._underway += 1
+            if not self._underway.enter():
+                return None
             started, lead, self._lead = False, self._lead, None
             try:
                 if lead:
@@ -226,7 +166,7 @@ class Pipeline:
                 if lead:
                     self._scheduler.shortcut.reclaim(lead)
                 if not started:
-                    self._let_go()
+                    self._underway.leave()
             if not started:
                 return execution
             del block, execution
@@ -241,15 +181,14 @@ class Pipeline:
             finish = None
         if not (finish or execution.ran_in_place):
             return False
-        with self._lock:
-            self._results.append(result := _Result())
+        self._backlog.add(result := Result())
         if not finish:
             self._end(result, execution, None)
             return True
         execution.can_retry = False
         end = functools.partial(self._end, result, execution, finish)
         try:
-            trio.lowlevel.start_thread_soon(end, lambda outcome: None)
+            trio.lowlevel.start_thread_soon(end, lambda _: None)
         except RuntimeError:  # the system has no more threads
             end()
         if execution.releases_inputs:
@@ -268,9 +207,7 @@ class Pipeline:
         execution.stream(() if self._is_listed else map._signature.input_names[: len(parts)])
         return execution
 
-    def _end(
-        self, result: _Result, execution: Execution, finish: Callable[[], None] | None
-    ) -> None:
+    def _end(self, result: Result, execution: Execution, finish: Callable[[], None] | None) -> None:
         try:
             if finish:
                 finish()
@@ -279,8 +216,8 @@ class Pipeline:
         except BaseException as error:
             result.error = error
         result.ready = True
-        self._announce()
-        self._let_go()
+        self._backlog.announce()
+        self._underway.leave()
 
 
 def _parts(block: Any) -> tuple[Any, ...]:

@@ -56,7 +56,8 @@ class MapBase(MapState):
         return execution
 
     def _lifecycle(self, execution: Execution, stream: Stream | None) -> Lifecycle:
-        self._latest = (execution.id, execution.ledger)
+        if execution.account:  # which the tuner's trials have not
+            self._latest = (execution.id, execution.ledger)
         return Lifecycle(
             self._scheduler, execution, stream, lambda life: self._run_type(life, self._resume)
         )
