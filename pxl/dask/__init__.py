@@ -28,6 +28,7 @@ from pxl.functions.ragged import Ragged
 from pxl.functions.shapes import Shapes
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.planning.arguments import Scalar, as_array, check_array
+from pxl.planning.sums import WIDEST, narrowed
 from pxl.runtime.map_state import make_settings
 
 __all__ = ["Map", "MapOptions", "map"]
@@ -171,16 +172,7 @@ def _result(parameter: Parameter, shapes: Shapes, name: str, step: Any, *operand
     )
     if not is_sum:
         return array
-    wide = {"f": np.float64, "c": np.complex128, "i": np.int64, "u": np.uint64}[dtype.kind]
-    narrow = functools.partial(_narrowed, str(parameter), dtype)
-    return array.sum(axis=axes, dtype=wide).map_blocks(
+    narrow = functools.partial(narrowed, str(parameter), dtype)
+    return array.sum(axis=axes, dtype=WIDEST[dtype.kind]).map_blocks(
         narrow, meta=np.empty((0,) * len(row), dtype)
     )
-
-
-def _narrowed(declaration: str, dtype: np.dtype[Any], wide: Any) -> Any:
-    with np.errstate(over="ignore"):
-        narrow = wide.astype(dtype)
-    if dtype.kind in "iu" and (narrow != wide).any():
-        raise OverflowError(f"a total in '{declaration}' does not fit: declare it as long or ulong")
-    return narrow

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import socket
 import threading
 import weakref
@@ -22,6 +21,7 @@ from pxl.files import cache_folder
 from pxl.functions.function import Function
 from pxl.functions.shapes import Shape
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
+from pxl.functions.windows import c_strides
 from pxl.planning.ledger import Messages
 from pxl.runtime.execution import task_error
 
@@ -93,7 +93,7 @@ def run_chunk(
     """Runs the tasks in `box`, out of a job with the shape `tasks`, on that chunk's `values`."""
     signature = work.function.signature
     shape, corner = tuple(side.stop - side.start for side in box), [side.start for side in box]
-    steps = [math.prod(tasks[axis + 1 :]) for axis in range(len(tasks))]
+    steps = c_strides(tasks)
     first = first_task + sum(start * step for start, step in zip(corner, steps, strict=True))
     given = {}
     for parameter, value in zip(signature.inputs, values, strict=True):

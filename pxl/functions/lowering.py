@@ -30,7 +30,7 @@ _LOOP_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?!OPENCL).*")
 _SEES_LAUNCH = re.compile(
     r"get_(local|group|num_groups|global_(size|offset|linear)|enqueued)|(sub|work)_group|barrier"
     r"|\b(__)?(local|asm)(__)?\b"
-    r"|##|%:|\w\\\n|#\s*include"  # these could hide any of the others
+    r"|##|%:|\w\\\n"  # these could hide any of the others
 )
 
 

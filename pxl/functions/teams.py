@@ -104,33 +104,22 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     sums = {p: row_size(p, sizes) for p in definition.signature.having(Role.SUM)}
     # A vector unit adds to scattered places one by one, and a light task does little else.
     scatters = target.cpu and body.is_light and any(array.extents for array in sums)
-    totals, max_groups = {}, None
+    totals: dict[str, Total] = {}
+    max_groups = None
     if sums and target.cpu:
-        # Atomics are slow on a CPU, so each work-item adds to a copy of its own.
         heavy = max(sums.values()) > 4096
         teams = min(teams, 1 if heavy or scatters or team > 1 else target.simd)
         max_groups = target.compute_units * (1 if heavy else 4)
-        items = max_groups * teams * team
-        for array, size in sums.items():
-            own = size * items <= 8 << 20
-            where: Literal["private", "own", "global"] = "own" if own else "global"
-            where = where if array.extents else "private"
-            totals[array.name] = Total(_wide(array, target), size, where, items if own else 1)
+        totals = {
+            a.name: _cpu_total(a, n, max_groups * teams * team, target) for a, n in sums.items()
+        }
     elif sums:
         max_groups = target.compute_units * max(1024 // (teams * team), 1)
-        for array, size in sums.items():
-            element, share = _wide(array, target), min(room // len(sums), 32 << 10)
-            if not array.extents:
-                totals[array.name] = Total(element, size, "private", 256)
-            elif 0 < size * element.size <= share:
-                spread = min(_floor_pow2(share // (size * element.size)), 16)
-                totals[array.name] = Total(element, size, "local", 1, spread)
-            else:
-                totals[array.name] = Total(element, size, "global", 1)
-    flexible = team == 1 and not sums and not variant.group and (place == "private" or not scratch)
+        totals = {a.name: _gpu_total(a, n, room // len(sums), target) for a, n in sums.items()}
+    unshared = place == "private" or not scratch
+    flexible = target.cpu and team == 1 and unshared and not (sums or variant.group)
     known = all(w and w.names <= sizes.keys() for w in body.widths)
     rounds = -(-width // team) if known else None
-    flexible &= target.cpu
     # On Intel that test makes every load a masked one. PoCL would compile anew for each odd group.
     exact = flexible and target.subgroups == "intel"
     ragged = any(layout.form is Form.RAGGED for _, layout in variant.layouts)
@@ -140,19 +129,32 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     geometry = Geometry(
         team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds
     )
-    if (
-        team == 1
-        or not geometry.unrolls
-        or definition.code.checked
-        or body.adds_to_rows
-        or target.cpu
-    ):
-        return geometry
-    return attrs.evolve(geometry, held=_held(definition, body, variant, team))
+    if team > 1 and geometry.unrolls and not target.cpu:
+        return attrs.evolve(geometry, held=_held(definition, body, variant, team))
+    return geometry
+
+
+def _cpu_total(array: Parameter, size: int, items: int, target: Target) -> Total:
+    """Atomics are slow on a CPU, so each of the work-`items` adds to a copy of its own."""
+    element, own = _wide(array, target), size * items <= 8 << 20
+    if not array.extents:
+        return Total(element, size, "private", items)
+    return Total(element, size, "own", items) if own else Total(element, size, "global", 1)
+
+
+def _gpu_total(array: Parameter, size: int, local_bytes: int, target: Target) -> Total:
+    element, room = _wide(array, target), min(local_bytes, 32 << 10)
+    if not array.extents:
+        return Total(element, size, "private", 256)
+    if 0 < (nbytes := size * element.size) <= room:
+        return Total(element, size, "local", 1, min(_floor_pow2(room // nbytes), 16))
+    return Total(element, size, "global", 1)
 
 
 def _held(definition: Definition, body: Body, variant: Variant, team: int) -> tuple[str, ...]:
     """Left to itself, a GPU's compiler stores a row once for each pass that writes it."""
+    if definition.code.checked or body.adds_to_rows:
+        return ()
     sizes, layouts = dict(variant.extents), dict(variant.layouts)
     held, room = [], _HELD_BYTES
     for array in definition.signature.having(Role.OUT, Role.INOUT):

@@ -36,12 +36,8 @@ class Wrapper:
     def __init__(
         self, definition: Definition, body: Body, variant: Variant, geometry: Geometry
     ) -> None:
-        self._definition, self._body, self._variant, self._geometry = (
-            definition,
-            body,
-            variant,
-            geometry,
-        )
+        self._definition, self._body = definition, body
+        self._variant, self._geometry = variant, geometry
         self._layouts = dict(variant.layouts)
         self._sizes = dict(variant.extents)
         self._index = "long" if variant.wide else "int"

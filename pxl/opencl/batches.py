@@ -23,6 +23,7 @@ from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Messages, Yield
 from pxl.planning.plan import Operand
+from pxl.planning.sums import WIDEST
 
 DriverError = cl.Error
 OUT_OF_MEMORY = (cl.MemoryError, MemoryError)
@@ -31,7 +32,6 @@ _pack = struct.Struct("q").pack
 _HEAD, _TASK = np.dtype(np.uint32), np.dtype(np.int64)
 _CODE = Element("int", np.dtype(np.int32))
 _MAX_MESSAGES = 2**31
-_WIDEST = {"f": np.float64, "i": np.int64, "u": np.uint64}
 
 
 class MailboxFull(Error):
@@ -47,13 +47,8 @@ class Batch:
     def __init__(
         self, lane: Lane, route: Route, job: Job, tasks: range, capacities: dict[str, int]
     ) -> None:
-        self._lane, self._route, self._job, self.tasks, self.capacities = (
-            lane,
-            route,
-            job,
-            tasks,
-            capacities,
-        )
+        self._lane, self._route, self._job = lane, route, job
+        self.tasks, self.capacities = tasks, capacities
         self._written: list[tuple[int, HostArray, int, int]] = []
         self._heads: dict[str, NDArray[Any]] = {}
         self.launched = False
@@ -144,7 +139,7 @@ class Batch:
         lane.wait()
         for name, partials in self._partials.items():
             given.sums[name] = partials.reshape(route.totals[name].copies, -1).sum(
-                0, dtype=_WIDEST[partials.dtype.kind]
+                0, dtype=WIDEST[partials.dtype.kind]
             )
         for name, element in route.mailboxes.items():
             if count := int(self._heads[name][0]):

@@ -114,9 +114,7 @@ class Device:
             # PoCL loses values, or hangs, where a team leaves early between barriers. A team
             # makes it no faster.
             max_team=1 if self.vendor == "PoCL" else max_group,
-            local_bytes=min(
-                raw.local_mem_size, 256 << 10
-            ),  # on a CPU it comes from a thread's stack
+            local_bytes=min(raw.local_mem_size, 256 << 10),  # a CPU takes it from a thread's stack
             fp64="cl_khr_fp64" in extensions,
             simd=simd,
             subgroups=subgroups,

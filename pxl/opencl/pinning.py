@@ -108,9 +108,7 @@ class Pins:
         """
         with self._lock:
             for key, entry in self._entries.copy().items():
-                array = (
-                    entry.array()
-                )  # this outlives the buffer, whatever order that frees things in
+                array = entry.array()  # so that it outlives its buffer
                 dropped = entry.pin is not None and sys.getrefcount(array) <= _OUR_REFERENCES
                 if dropped or time.monotonic() - entry.used >= seconds:
                     self._entries.pop(key, None)

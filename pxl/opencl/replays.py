@@ -133,10 +133,8 @@ class Replay:
             values |= {f"{FAILURES}:capacity": 0, f"{FAILURES}:head": self._watch_failures()}
         self._kept = values  # a kernel object does not keep its buffers alive
         for step in route.steps:
-            kernel, count = (
-                cl.Kernel(step.program.built, step.program.kernel.name),
-                plan.count * step.fan,
-            )
+            kernel = cl.Kernel(step.program.built, step.program.kernel.name)
+            count = plan.count * step.fan
             values["pxl_count"] = count
             for index, key in enumerate(step.keys):
                 if key in converters:

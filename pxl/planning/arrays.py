@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pxl.functions.shapes import Shape
-from pxl.functions.windows import boxes
+from pxl.functions.windows import boxes, c_strides
 
 
 @attrs.define(eq=False)
@@ -36,9 +36,7 @@ class Resident:
 
     @property
     def strides(self) -> Shape:
-        return tuple(
-            math.prod(self.shape[i + 1 :]) * self.dtype.itemsize for i in range(len(self.shape))
-        )
+        return tuple(stride * self.dtype.itemsize for stride in c_strides(self.shape))
 
 
 class HostArray:

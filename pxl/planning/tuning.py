@@ -40,9 +40,7 @@ def tuning_key(plan: Plan, device: str) -> str:
 
 
 def recall(key: str) -> Tuning:
-    with contextlib.suppress(
-        OSError, ValueError, TypeError, KeyError
-    ):  # then it is as if never tuned
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         stored = json.loads((cache_folder("tuning") / f"{key}.json").read_bytes())
         if stored["version"] == VERSION:
             return Tuning(**stored["tuning"])

@@ -58,9 +58,7 @@ def _trace(events: Sequence[Event], cluster_names: Sequence[str], dropped: int) 
         {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
         for pid, name in enumerate(processes, 1)
     ]
-    tracks: dict[
-        tuple[int, str], list[list[Any]]
-    ] = {}  # each with its id, and when it is next free
+    tracks: dict[tuple[int, str], list[list[Any]]] = {}  # each one's id, and when it is next free
     made = 0
     for event in events:
         pid = 1 if event.cluster is None else event.cluster + 2

@@ -23,6 +23,7 @@ from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger, Status, Yield
 from pxl.planning.plan import Operand
+from pxl.planning.sums import narrowed
 from pxl.profiling.events import Kind
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.dispatch import Work
@@ -183,13 +184,7 @@ class Execution(Work):
         wide = self.ledger.sums.get(operand.name)
         if wide is None:
             return np.zeros(operand.row, operand.dtype)
-        with np.errstate(over="ignore"):
-            narrow = wide.astype(operand.dtype)
-        if operand.dtype.kind != "f" and (lost := narrow != wide).any():
-            raise OverflowError(
-                f"a total in '{operand.parameter}' is {wide[lost][0]}: declare it as long or ulong"
-            )
-        return narrow
+        return narrowed(str(operand.parameter), operand.dtype, wide)
 
     @property
     def ran_in_place(self) -> bool:

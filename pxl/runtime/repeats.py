@@ -23,8 +23,8 @@ from pxl.planning.ledger import Ledger
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.profiling.events import Kind, Row
 from pxl.profiling.recorder import Account, Pattern, Recorder
+from pxl.runtime.eligibility import POLL_SECONDS
 from pxl.runtime.execution import Execution, run_ids
-from pxl.runtime.shortcut import POLL_SECONDS
 
 CALLS_TO_EARN = 8
 MAX_REPLAYS = 64

@@ -67,9 +67,7 @@ class Scheduler:
         async def task() -> None:
             try:
                 await function()
-            except (
-                Exception
-            ) as error:  # a fault of pxl's own, which must not end the user's program
+            except Exception as error:  # pxl's own fault must not end the user's program
                 self.keep_error(object(), error)
             finally:
                 self._tasks -= 1
@@ -238,9 +236,8 @@ class Scheduler:
             with trio.CancelScope(shield=True):
                 await self._drain()
                 threads = self.dispatcher.close() + self.shortcut.copiers.close()
-                while any(
-                    thread.is_alive() for thread in threads
-                ):  # no new thread can start at exit
+                # Polled, since no new thread can start at exit.
+                while any(thread.is_alive() for thread in threads):
                     await trio.sleep(0.0005)
             self.shortcut.free()
             self.pool.close()

@@ -24,23 +24,15 @@ from pxl.opencl.copiers import Copiers
 from pxl.opencl.lanes import Lane
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import HostArray, Resident
+from pxl.planning.arrays import HostArray
 from pxl.planning.job import Job
 from pxl.planning.ledger import Status, Yield
-from pxl.planning.pace import BATCH_SECONDS
+from pxl.runtime.eligibility import POLL_SECONDS, SMALL_BYTES, is_eligible
 from pxl.runtime.execution import Execution
-from pxl.runtime.sizing import moved_bytes, moving
-
-POLL_SECONDS = 0.0003
-"""How long an event loop may poll the device."""
 
 _LANES = 2
 _STREAMING_LANES = 5
 _MAX_COPIERS = 8
-# The most data, in and out together, in a batch that...
-_SMALL_BYTES = (2 << 20) + (64 << 10)  # an event loop copies itself
-_CALL_BYTES = 17 << 20  # is quicker than several that overlap
-_STREAMED_BYTES = 64 << 20  # overlaps with its neighbours
 
 
 @attrs.frozen(eq=False)
@@ -74,7 +66,6 @@ class Shortcut:
     ) -> None:
         self.copiers, self._note_uses = Copiers(min(host_cores() // 2, _MAX_COPIERS)), note_uses
         self._lock, self._programs, self._blocks = lock, programs, blocks
-        self._longest = BATCH_SECONDS if blocks else 0.7 * POLL_SECONDS
         self._spare: dict[Cluster, list[Lane]] = {}
         self._out: dict[Execution | Lead, Lane] = {}
         self._open = True
@@ -93,7 +84,7 @@ class Shortcut:
         with self._equipping:
             while self._open and self.lacks_lanes(cluster, wanted):
                 # An event loop must never find the slab full, or be held up by the driver.
-                lane = cluster.new_lane(2 * _SMALL_BYTES, lone_caller=self._blocks)
+                lane = cluster.new_lane(2 * SMALL_BYTES, lone_caller=self._blocks)
                 lane.copiers = self.copiers
                 self._spare[cluster].append(lane)
 
@@ -129,7 +120,7 @@ class Shortcut:
     ) -> Callable[[], None] | None:
         """Runs the call if it suits. If its batch is still going, returns what finishes it."""
         cluster, ledger = route.cluster, execution.ledger
-        if not (self._is_quick(execution, route) and self._is_light(execution, route)):
+        if not is_eligible(execution, route, self._blocks):
             return None
         if lead and lead.cluster is cluster and (lane := self._out.get(lead)):
             with self._lock:
@@ -148,7 +139,7 @@ class Shortcut:
             if not cluster.in_place:
                 self._note_uses(execution.job, cluster)
             finish = functools.partial(self._finish, execution, lane, cluster, batch)
-            brief = lane.moved < _SMALL_BYTES // 2 and (lane.expected or 1) < POLL_SECONDS
+            brief = lane.moved < SMALL_BYTES // 2 and (lane.expected or 1) < POLL_SECONDS
             if execution.streamed and not brief:
                 return finish
             deadline = perf_counter() + POLL_SECONDS
@@ -167,47 +158,6 @@ class Shortcut:
         if lane := self._out.get(user):
             lane.end(failed=True)
             del self._out[user]
-
-    def _is_quick(self, execution: Execution, route: Route) -> bool:
-        """Whether the run is one short batch, with nothing to do before or after it."""
-        job, count, pace = execution.job, execution.ledger.total, route.pace
-        plan, longest, most = job.plan, self._longest, pace.size
-        if _streams_alone(execution):
-            longest, most = 2 * BATCH_SECONDS, 2 * most
-        # A mapped file may have to be read from disk, which an event loop must not wait for.
-        at_hand = job.in_memory or (plan.in_memory and (self._blocks or execution.streamed))
-        if not (at_hand and 0 < pace.per_task * count < longest):
-            return False
-        most = execution.settings.batch_size or most
-        if count > min(most, pace.ceiling, route.max_tasks) and not plan.launch:
-            return False
-        for array in job.arrays.values() if plan.resident else ():
-            if isinstance(array, Resident) and (
-                array.settle or array.copies or array.device is not route.cluster.device
-            ):
-                return False
-        return all(isinstance(job.arrays[s.name], HostArray) and not s.once for s in plan.sums)
-
-    def _is_light(self, execution: Execution, route: Route) -> bool:
-        """Whether the memory that the batch needs, and the copying, suit this thread."""
-        job, cluster, count = execution.job, route.cluster, execution.ledger.total
-        streams = _streams_alone(execution)
-        room = min(_STREAMED_BYTES if streams else _CALL_BYTES, cluster.budget // 32)
-        if route.scratch_bytes and (
-            (count > route.piece and not streams)  # going from piece to piece can block
-            or route.scratch_bytes * min(count, route.piece) > max(cluster.chunk, room)
-        ):
-            return False
-        operands, small = moving(job, cluster), min(_SMALL_BYTES, cluster.chunk // 2)
-        moved = moved_bytes(job, operands, 0, count)
-        if not cluster.in_place and any(map(cluster.pins.is_due, job.flat_arrays())):
-            return False  # the scheduler pins it
-        if moved <= small or moved > room or cluster.in_place:
-            return moved <= small
-        if streams or self._blocks:
-            return True
-        copied = [o for o in operands if not cluster.is_pinned(job.arrays[o.name])]
-        return moved_bytes(job, copied, 0, count) <= small
 
     def _finish(self, execution: Execution, lane: Lane, cluster: Cluster, batch: Batch) -> None:
         result: Yield | BaseException | None
@@ -230,12 +180,7 @@ class Shortcut:
         finally:
             with self._lock:
                 del self._out[execution]
-                if not isinstance(
-                    result, Exception
-                ):  # after a failed command, a queue may fail all that follow
+                # After a failed command, a queue may fail all that follow.
+                if not isinstance(result, Exception):
                     self._spare[cluster].append(lane)
                 execution.settle(cluster, tasks, result)
-
-
-def _streams_alone(execution: Execution) -> bool:
-    return execution.streamed and len(execution.clusters) == 1

@@ -67,9 +67,8 @@ class _Muster(Work):
         return 1
 
     def perform(self, lane: Lane, cluster: Cluster, tasks: range) -> None:
-        with contextlib.suppress(
-            threading.BrokenBarrierError
-        ):  # the others are busy, so they have started
+        # If the others do not come, they are busy, and so have started.
+        with contextlib.suppress(threading.BrokenBarrierError):
             self._everyone.wait()
 
 
@@ -92,10 +91,8 @@ async def compile_ahead(map: MapBase, job: Job) -> None:
         most, _ = execution.fit(
             cluster, range(min(job.plan.count, execution.sizers[cluster].chunk, 1 << 20))
         )
-        for count in {
-            min(route.fill, most),
-            most,
-        }:  # PoCL compiles apart for small and large launches
+        # PoCL compiles apart for small and large launches.
+        for count in {min(route.fill, most), most}:
             try:
                 with reporting("readying a kernel"):
                     lane.begin(execution.id)
@@ -136,12 +133,8 @@ class _Search:
     """Tries one setting at a time, and keeps each change that is clearly faster."""
 
     def __init__(self, map: MapBase, job: Job, cluster: Cluster) -> None:
-        self._map, self._scheduler, self._original, self._cluster = (
-            map,
-            map._scheduler,
-            job,
-            cluster,
-        )
+        self._map, self._scheduler = map, map._scheduler
+        self._original, self._cluster = job, cluster
         own = map._settings
         ignore = (lambda messages: None) if job.plan.recipe.channels else None
         self._settings = Settings(
@@ -182,13 +175,9 @@ class _Search:
                 if not same:
                     rejected += 1
                     continue
-                for _ in range(
-                    0 if slow else _TIMINGS - 2
-                ):  # in turn, so that a noisy moment hits both
-                    fastest, taken = (
-                        min(fastest, await self._time(best_route)),
-                        min(taken, await self._time(route)),
-                    )
+                for _ in range(0 if slow else _TIMINGS - 2):  # in turn, so that noise hits both
+                    fastest = min(fastest, await self._time(best_route))
+                    taken = min(taken, await self._time(route))
                 default = fastest if best == Tuning() else default
                 if taken < fastest * _WORTH_IT:
                     best, best_route, fastest = candidate, route, taken
