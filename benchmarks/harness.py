@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 _SLICE = 1 << 19
+_LONG_SECONDS = 0.75  # one timing of so long a call is enough
 
 
 def optional(name):
@@ -112,19 +113,15 @@ class Bench:
 
     def medians(self, calls, seconds):
         """The median time of each call. They take turns, so that noise hits them alike."""
-        repeats = {}
-        for name, call in calls.items():
-            wait_until_idle()
-            began = time.perf_counter()
-            call()
-            repeats[name] = seconds / (time.perf_counter() - began)
-        samples = {name: [] for name in calls}
-        for turn in range(1 if self.quick else 3):
+        samples, repeats = {name: [] for name in calls}, dict.fromkeys(calls, 1)
+        for turn in range(2 if self.quick else 4):
             for name, call in calls.items():
-                if turn and seconds / repeats[name] > 0.4:
-                    continue  # one timing of so long a call is enough
+                if turn == 1 and samples[name][0] < _LONG_SECONDS:  # that only gave the pace
+                    repeats[name] = min(max(int(seconds / samples[name].pop() / 3), 1), 2000)
+                elif turn and min(samples[name]) >= _LONG_SECONDS:
+                    continue
                 wait_until_idle()
-                for _ in range(min(max(int(repeats[name] / 3), 1), 2000)):
+                for _ in range(repeats[name]):
                     began = time.perf_counter()
                     call()
                     samples[name].append(time.perf_counter() - began)

@@ -1,6 +1,8 @@
 """Rewrites the tables and the chart of docs/performance.md from the files that `--json` wrote.
 
 python -m benchmarks.report H100=h100.json "CPU, Intel=intel.json"
+
+Files under one name are joined.
 """
 
 import json
@@ -81,7 +83,8 @@ def chart(machines):
 def main():
     machines = {}
     for name, _, path in (argument.partition("=") for argument in sys.argv[1:]):
-        machines[name] = [Row(**row) for row in json.loads(Path(path).read_text())["rows"]]
+        rows = json.loads(Path(path).read_text())["rows"]
+        machines.setdefault(name, []).extend(Row(**row) for row in rows)
     parts = []
     for name, rows in machines.items():
         parts.append(f"## {name}")

@@ -88,10 +88,10 @@ async def many_callers(bench, face, ours, theirs, together):
 
     await measure(ours, 2), await measure(theirs, 1)
     settle_heap()
-    rounds = 1 if bench.quick else 8
+    rounds = 1 if bench.quick else 5
+    turns = [(await measure(ours, 4 * rounds), await measure(theirs, rounds)) for _ in range(3)]
     (our_rate, our_text), (their_rate, their_text) = (
-        await measure(ours, 4 * rounds),
-        await measure(theirs, rounds),
+        sorted(t)[1] for t in zip(*turns, strict=True)
     )
     bench.figure(
         f"{name} / a launch each in to_thread",

@@ -76,7 +76,7 @@ def blocks(bench):
             check(call(keep=True))
         for _ in range(3):  # which gets what can be pinned pinned
             one_call()
-        times = bench.time({"one call": one_call, **calls}, seconds=0.6)
+        times = bench.time({"one call": one_call, **calls}, seconds=0.5 if bench.gpu else 2)
         for name in calls:
             report(name, times[name], times["one call"])
         return times["one call"]

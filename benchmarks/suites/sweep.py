@@ -56,7 +56,8 @@ def run(bench):
         for label, nbytes in sizes.items():
             name = ", ".join(filter(None, [workload.name, way.name, label]))
             too_small = workload.row and 4 * workload.row[0] > nbytes
-            too_large = way is Submitting and nbytes > 1 << 30  # it has only more of the same
+            slow = way is Submitting or (workload.formula is f.collatz and not bench.gpu)
+            too_large = slow and nbytes > 1 << 30  # minutes of the same
             no_different = workload.layout == "first use" and not bench.gpu
             if bench.wants(name) and not (too_small or too_large or no_different):
                 settle_heap()
@@ -118,7 +119,7 @@ class Line:
             self._check(result := call(keep=True))
             spoil(result)
             del result
-        if face != "command":
+        if face != "command" and (self._bench.gpu or self._nbytes < 1 << 29):
             began = perf_counter()
             ours()
             for _ in range(self._warm_ups(perf_counter() - began) - 1):
@@ -130,7 +131,7 @@ class Line:
 
     def _warm_ups(self, seconds):
         """Enough calls for pxl to pin arrays, or to prepare for a small call that repeats."""
-        return 50 if seconds < 0.002 else 3 if self._bench.gpu else 1
+        return 50 if seconds < 0.002 else 3 if self._bench.gpu else int(seconds < 0.1)
 
     def _report(self, column, ours, peer, theirs, needed):
         self._bench.ratios(

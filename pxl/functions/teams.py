@@ -193,7 +193,7 @@ def _team_size(body: Body, width: int, target: Target) -> int:
             return 1
         # With two, a long sum need not wait for each addition. A larger block would spill.
         short = all(body.is_short(form) for form in body.forms.values() if form.statement)
-        return target.simd * (2 if short and width >= 100 * target.simd else 1)
+        return target.simd * (2 if short and width >= 512 * target.simd else 1)
     if width < 8:
         return 1
     if width <= 256 and target.subgroups:

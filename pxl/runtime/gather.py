@@ -16,6 +16,7 @@ from typing import Any
 import attrs
 import numpy as np
 import trio
+from numpy.typing import NDArray
 
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.function import name_arguments
@@ -55,10 +56,15 @@ class _Group:
     places: list[int] = attrs.field(factory=list)
     """For each request, its task in the run."""
     outputs: list[Any] = attrs.field(factory=list)
-    changed: list[Any] = attrs.field(factory=list)
+    changed: list[tuple[int, Any]] = attrs.field(factory=list)
+    """Each `inout`'s place among the split inputs, and its new rows."""
     failures: dict[int, int] = attrs.field(factory=dict)
     unfinished: set[int] = attrs.field(factory=set)
     error: BaseException | None = None
+
+
+def _as_bytes(row: NDArray[Any], dtype: np.dtype[Any]) -> bytes:
+    return (row if row.dtype is dtype else row.astype(dtype)).tobytes()
 
 
 class Gatherer:
@@ -67,6 +73,11 @@ class Gatherer:
         signature = map._signature
         self._split = signature.having(Role.IN, Role.INOUT)
         self._whole = [p for p in self._recipe.parameters.values() if p.role is Role.WHOLE]
+        self._arrays, self._dtypes = (
+            [*self._split, *self._whole],
+            [p.element.dtype for p in self._split],
+        )
+        self._has_scalars = any(p.role is Role.SCALAR for p in self._recipe.parameters.values())
         self._inouts = [position for position, p in enumerate(self._split) if p.role is Role.INOUT]
         self._lock = threading.Lock()
         self._open: dict[object, _Group] = {}
@@ -75,17 +86,16 @@ class Gatherer:
         self._requests = self._bytes = self._pumps = self._submitted = 0
 
     async def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        map, scheduler = self._map, self._scheduler
-        settings, cancellations, caller = map._settings, map._cancellations, current_callback()
-        values = map._preset | name_arguments(map._signature, args, kwargs)
-        rows, alike = self._check(values, kwargs, settings)
+        m, scheduler = self._map, self._scheduler
+        settings, cancellations, caller = m._settings, m._cancellations, current_callback()
+        values = name_arguments(m._signature, args, kwargs)
+        if m._preset or self._recipe.constants:
+            values = {**m._preset, **values, **self._recipe.constants}
+        rows, key = self._check(values, kwargs, settings)
         if caller and caller.holds_up(settings.stream):
             raise RuntimeError("this callback would wait for a stream that its own run holds up")
-        key = (alike, id(settings), cancellations)
-        copies = [
-            row.astype(p.element.dtype, copy=False).tobytes()
-            for p, row in zip(self._split, rows, strict=True)
-        ]
+        key += (id(settings), cancellations)
+        copies = list(map(_as_bytes, rows, self._dtypes))
         while True:
             with self._lock:
                 scheduler.check_open()
@@ -109,28 +119,32 @@ class Gatherer:
 
     def _check(
         self, values: dict[str, Any], kwargs: dict[str, Any], settings: Settings
-    ) -> tuple[list[Any], object]:
+    ) -> tuple[list[Any], tuple[object, ...]]:
         """The request's rows, and a key that is equal for requests that can share a batch."""
-        binder = self._map._binder
+        binder, arrays = self._map._binder, []
+        kind: tuple[object, ...] = settings.sizes
         check_not_forked()
-        values.update(self._recipe.constants)
-        arrays = {}
-        for parameter in (*self._split, *self._whole):
+        # Plain loops, since a service spends much of its time here.
+        for parameter in self._arrays:
             if (array := values.get(parameter.name)) is None:
                 raise binder.missing(parameter.name)
-            arrays[parameter.name] = (
-                array if type(array) is np.ndarray else binder.convert(parameter, array)
-            )
-        rows = [arrays[p.name] for p in self._split]
-        kind = (settings.sizes, *[(type(a), a.shape, a.dtype) for a in arrays.values()])
+            if type(array) is not np.ndarray:
+                array = binder.convert(parameter, array)
+            arrays.append(array)
+            kind += (type(array), array.shape, array.dtype)
         self._recipe.check_listener(settings.on_message)
         if kind not in self._checked or self._inouts or "out" in kwargs:
-            self._check_fully(arrays, kwargs, settings)
+            self._check_fully(
+                {p.name: a for p, a in zip(self._arrays, arrays, strict=True)}, kwargs, settings
+            )
             if len(self._checked) > _MAX_KINDS:
                 self._checked.clear()
             self._checked.add(kind)
-        scalars = binder.pack_scalars(values).values()
-        return rows, (kind, *scalars, *[id(values[p.name]) for p in self._whole])
+        if self._has_scalars:
+            kind += tuple(binder.pack_scalars(values).values())
+        for parameter in self._whole:
+            kind += (id(values[parameter.name]),)
+        return arrays[: len(self._split)], kind
 
     def _check_fully(
         self, arrays: dict[str, Any], kwargs: dict[str, Any], settings: Settings
@@ -188,12 +202,14 @@ class Gatherer:
                 raise Cancelled(f"this submit to '{self._map.function.name}' was cancelled")
             raise group.error.with_traceback(None)
         # Copies, since a view would let the caller reach the other rows.
-        outputs = [output[task].copy() for output in group.outputs]
-        result = outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+        if len(group.outputs) == 1:
+            result = group.outputs[0][task].copy()
+        else:
+            result = tuple(output[task].copy() for output in group.outputs) or None
         if task in group.failures:
             errors = KernelErrors(np.zeros(1, np.int64), np.array([group.failures[task]], np.int32))
             raise task_error(self._recipe, errors, None)
-        for position, changed in zip(self._inouts, group.changed, strict=True):
+        for position, changed in group.changed:
             rows[position][...] = changed[task]
         return result
 
@@ -238,7 +254,7 @@ class Gatherer:
         job = map._binder.bind(values, group.settings.sizes, len(live), None, first)
         job.clear = True
         group.outputs = [values[p.name] for p in map._signature.outputs]
-        group.changed = [values[self._split[position].name] for position in self._inouts]
+        group.changed = [(at, values[self._split[at].name]) for at in self._inouts]
         for output in group.outputs:
             output.view(np.uint8).fill(0)
         # One caller's failure must not hold up the others.
