@@ -21,7 +21,7 @@ from pxl.opencl.staged import StagedLane
 from pxl.planning.arrays import HostArray, Resident
 
 _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
-CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 24 << 20}
+CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 16 << 20}
 """The most data, in and out together, that a batch stages unless it has reason to be larger."""
 MAX_DEPTH = 12
 _FIRST_SLAB_BYTES = 256 << 10

@@ -106,7 +106,7 @@ class Sizer:
             self._lanes = PINNED_DEPTH if pinned else cluster.depth
             if pinned:  # nothing is staged, so there is no cache to stay within
                 even = moved + fixed if streamed else moved // _LEAST_PINNED_BATCHES
-                chunk = min(max(even, cluster.chunk * 2 // 3), 2 * cluster.chunk)
+                chunk = min(max(even, cluster.chunk), 2 * cluster.chunk)
             else:
                 chunk = min(max(moved // _LEAST_BATCHES, MIN_CHUNK_BYTES, 8 * fixed), cluster.chunk)
             self.chunk = max(-(-chunk * plan.count // (moved + fixed)), 1)
