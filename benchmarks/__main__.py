@@ -53,12 +53,15 @@ def main():
             except Exception:
                 traceback.print_exc()
                 broken.append(bench.suite)
+            except KeyboardInterrupt:  # the figures so far are still worth having
+                broken.append(bench.suite)
+                break
     print("\n== worst first", *sorted(bench.rows, key=lambda row: row.margin), sep="\n")
     if args.json:
         report = {"device": rt.clusters[0].name, "rows": [attrs.asdict(r) for r in bench.rows]}
         args.json.write_text(json.dumps(report, indent=1))
     if broken:
-        sys.exit(f"these suites failed: {', '.join(broken)}")
+        sys.exit(f"these suites did not finish: {', '.join(broken)}")
 
 
 if __name__ == "__main__":
