@@ -142,7 +142,7 @@ class Bench:
 
         def show(seconds):
             if nbytes and nbytes >= 1 << 20:
-                return f"{nbytes / seconds / 1e9:.3g} GB/s"
+                return f"{float(f'{nbytes / seconds / 1e9:.3g}'):g} GB/s"
             return f"{seconds * 1e3:.4g} ms" if seconds > 1e-3 else f"{seconds * 1e6:.0f} us"
 
         for peer, seconds in peers.items():
