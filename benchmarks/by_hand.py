@@ -10,8 +10,12 @@ kernel void scale(global const float *x, global float *y) {
     size_t i = get_global_id(0);
     y[i] = 2 * x[i] + 1;
 }
-kernel void only_read(global const float *x, global float *y) {
-    if (x[get_global_id(0)] < 0) y[get_global_id(0)] = 0;
+// Each work-item reads 4 KiB.
+__attribute__((vec_type_hint(float16)))
+kernel void only_read(global const float16 *x, global float16 *y) {
+    float16 total = 0;
+    for (int i = 0; i < 64; i++) total += x[get_global_id(0) * 64 + i];
+    if (any(total < 0)) y[0] = total;
 }
 kernel void only_write(global const float *x, global float *y) { y[get_global_id(0)] = 1; }
 kernel void gelu(global const float *xs, global float *y, long n) {

@@ -1,11 +1,11 @@
-"""What no program could beat: a bare launch, with as many bytes over the bus or through memory."""
+"""The hardware's limits: a bare launch, with as many bytes over the bus or through memory."""
 
 import numpy as np
 import pyopencl as cl
 
 from benchmarks.by_hand import ByHand
 
-_GROUP = 1024
+_SPARE_BYTES = 1 << 16  # since launches are rounded up
 
 
 class Limits:
@@ -13,7 +13,8 @@ class Limits:
 
     def __init__(self, rt, most):
         self._hand, self._gpu = ByHand(rt), rt.clusters[0].kind == "gpu"
-        context, most = self._hand.context, most + 4 * _GROUP
+        context, most = self._hand.context, most + _SPARE_BYTES
+        self._group = 256 if self._gpu else 1024
         self._queues = [cl.CommandQueue(context) for _ in range(2)]
         self._buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, most) for _ in range(2)]
         for buffer in self._buffers:
@@ -27,24 +28,17 @@ class Limits:
 
     def _memory(self, read, written):
         copied, queue, launches = min(read, written), self._queues[0], []
-        rest = "only_read" if read > written else "only_write"
-        parts = [("scale", 0, copied), (rest, copied, abs(read - written))]
-        for name, start, nbytes in parts:
+        rest = ("only_read", 4096, 4) if read > written else ("only_write", 4, self._group)
+        parts = [(0, copied, "scale", 4, self._group), (copied, abs(read - written), *rest)]
+        for start, nbytes, name, each, group in parts:
             if nbytes >= max(read, written) // 16:
                 (kernel := self._hand.kernel(name)).set_args(*self._buffers)
-                launches.append(
-                    (
-                        kernel,
-                        (nbytes // 4 + -(nbytes // 4) % _GROUP,),
-                        start // 4 // _GROUP * _GROUP,
-                    )
-                )
+                size = -(-nbytes // (each * group)) * group
+                launches.append((kernel, (size,), (group,), (start // (each * group) * group,)))
 
         def call():
-            for kernel, size, offset in launches:
-                event = cl.enqueue_nd_range_kernel(
-                    queue, kernel, size, (256 if self._gpu else _GROUP,), (offset,)
-                )
+            for launch in launches:
+                event = cl.enqueue_nd_range_kernel(queue, *launch)
             event.wait()
 
         return call
