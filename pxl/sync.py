@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import inspect
+import sys
 import threading
 import traceback
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -67,10 +68,15 @@ class _Signal:
         return self._is_set
 
     async def wait(self) -> None:
-        while not self._is_set:
-            # Each waiter lets the next one through. The timeout lets Ctrl-C in on Windows.
-            if self._closed.acquire(timeout=0.25):
-                self._closed.release()
+        # Each waiter lets the next one through. Only Windows needs a timeout to let Ctrl-C in:
+        # hundreds of threads that all time out can starve the one that holds the GIL.
+        if sys.platform == "win32" and threading.current_thread() is threading.main_thread():
+            while not self._closed.acquire(timeout=0.25):
+                pass
+            self._closed.release()
+        else:
+            with self._closed:
+                pass
 
 
 class _BlockingFace(ThreadFace):

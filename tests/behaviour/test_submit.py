@@ -32,7 +32,9 @@ async def test_a_thousand_callers_share_batches_and_keep_their_own_outcomes(face
         await face.until(lambda: len(begun) == 1000)
         gate.open()
 
-    *outcomes, _ = await face.outcomes(*(functools.partial(request, x) for x in requests), release)
+    callers = [functools.partial(request, x) for x in requests]
+    *outcomes, late = await face.outcomes(*callers, release)
+    assert late is None
     for x, outcome in zip(requests, outcomes, strict=True):
         if x < 0:
             assert (outcome.kernel_errors.codes.tolist(), outcome.outputs) == ([-x], None)
