@@ -173,6 +173,12 @@ class MapBase(MapState):
     async def _synchronize(self) -> None:
         async def wait_for_all() -> None:
             await trio.lowlevel.checkpoint()
+            blocks = [
+                b for b in self._scheduler.shortcut.blocks_underway() if b.account is self._account
+            ]
+            # Other threads end these, so they can only be polled for.
+            while any(block.ledger.in_flight or block.ran_in_place for block in blocks):
+                await trio.sleep(0.001)
             newest = max((run.execution.id for run in self._runs()), default=0)
             while runs := [
                 run for run in self._runs() if run.origin <= newest and not run.ended.is_set()

@@ -75,6 +75,10 @@ class Shortcut:
     def busy(self) -> bool:
         return bool(self._out)
 
+    def blocks_underway(self) -> list[Execution]:
+        """The blocks of `imap`s that have a lane."""
+        return [user for user in self._out.copy() if isinstance(user, Execution) and user.streamed]
+
     def lacks_lanes(self, cluster: Cluster, wanted: int = _LANES) -> bool:
         out = sum(lane.cluster == cluster.index for lane in self._out.copy().values())
         return len(self._spare.setdefault(cluster, [])) + out < wanted

@@ -97,6 +97,23 @@ async def test_the_next_block_is_read_while_a_copy_of_the_last_is_at_work(face, 
 
 
 @each_face
+async def test_synchronize_waits_for_a_block_that_skipped_the_scheduler(face, options):
+    async with face.open(**options | {"staged": True}) as rt:
+        m, started = rt.map(MODULE["churn"]), threading.Event()
+        for _ in range(3):  # so that it is expected to be quick
+            await m(0, ints(1))
+
+        def blocks():
+            yield 100_000_000 if rt.clusters[0].kind == "cpu" else 20_000_000, ints(1)
+            started.set()
+
+        async with m.imap(blocks()):
+            await face.until(started)
+            await m.synchronize()
+            assert m.status is pxl.Status.COMPLETED
+
+
+@each_face
 async def test_sums_failures_and_a_waiting_source_once_blocks_skip_the_scheduler(rt):
     taken = threading.Semaphore(0)
 
