@@ -247,11 +247,8 @@ class Wrapper:
 
     def _hold(self, array: Parameter, address: str) -> None:
         """Has the task work on a member's own elements, loaded before it and stored after it."""
-        name, team, size = (
-            f"pxl_{array.name}_held",
-            self._geometry.team,
-            row_size(array, self._sizes),
-        )
+        name, team = f"pxl_{array.name}_held", self._geometry.team
+        size = row_size(array, self._sizes)
         rounds, index = -(-size // team), f"pxl_i * {team} + (int)get_local_id(0)"
         each = f"PXL_UNROLL for (int pxl_i = 0; pxl_i < {rounds}; pxl_i++)"
         each += f" if (pxl_i < {size // team} || {index} < {size})"

@@ -73,10 +73,8 @@ class Gatherer:
         signature = map._signature
         self._split = signature.having(Role.IN, Role.INOUT)
         self._whole = [p for p in self._recipe.parameters.values() if p.role is Role.WHOLE]
-        self._arrays, self._dtypes = (
-            [*self._split, *self._whole],
-            [p.element.dtype for p in self._split],
-        )
+        self._arrays = [*self._split, *self._whole]
+        self._dtypes = [p.element.dtype for p in self._split]
         self._has_scalars = any(p.role is Role.SCALAR for p in self._recipe.parameters.values())
         self._inouts = [position for position, p in enumerate(self._split) if p.role is Role.INOUT]
         self._lock = threading.Lock()
