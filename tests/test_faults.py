@@ -16,14 +16,16 @@ from numpy.testing import assert_array_equal
 
 import pxl
 
-FUNCTIONS = """Buffer CommandQueue Kernel SVM _Program enqueue_copy enqueue_fill_buffer
+FUNCTIONS = """Buffer CommandQueue Kernel SVM enqueue_copy enqueue_fill_buffer
     enqueue_map_buffer enqueue_nd_range_kernel wait_for_events""".split()
 METHODS = {
     cl.CommandQueue: ["flush", "finish"],
     cl.Event: ["get_info", "get_profiling_info"],
-    cl.Kernel: ["set_arg", "_set_arg_buf", "get_work_group_info"],
-    cl._Program: ["_build", "get_info"],
+    cl.Kernel: ["set_arg", "get_work_group_info"],
+    cl._Program: ["get_info"],
 }
+ALIASES = """build_program copy_buffer fill_buffer new_program read_buffer set_bytes set_svm
+    write_buffer""".split()
 
 
 def driver_error(kind, code):
@@ -47,10 +49,9 @@ class Driver:
         for name, module in list(sys.modules.items()):
             if name.startswith("pxl.opencl.") and hasattr(module, "cl"):
                 monkeypatch.setattr(module, "cl", self)
-                for transfer in {"read_buffer", "write_buffer"} & vars(module).keys():
-                    monkeypatch.setattr(
-                        module, transfer, self._wrap(transfer, getattr(module, transfer))
-                    )
+            if name.startswith("pxl.opencl."):
+                for alias in vars(module).keys() & ALIASES:
+                    monkeypatch.setattr(module, alias, self._wrap(alias, getattr(module, alias)))
         for owner, names in METHODS.items():
             for name in names:
                 monkeypatch.setattr(owner, name, self._wrap(name, getattr(owner, name)))

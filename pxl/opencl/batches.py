@@ -17,6 +17,7 @@ from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
 from pxl.opencl.lanes import Lane
 from pxl.opencl.launches import launches
+from pxl.opencl.private import set_bytes
 from pxl.opencl.routes import Route, Step
 from pxl.planning.arguments import Local
 from pxl.planning.arrays import HostArray, Resident
@@ -229,10 +230,9 @@ class Batch:
 
 
 def set_argument(kernel: Any, index: int, value: Any) -> None:
-    # The public `set_arg` takes 10 µs to recognise a scalar.
     if type(value) is bytes:
-        kernel._set_arg_buf(index, value)
+        set_bytes(kernel, index, value)
     elif type(value) is int:
-        kernel._set_arg_buf(index, _pack(value))
+        set_bytes(kernel, index, _pack(value))
     else:
         kernel.set_arg(index, cl.LocalMemory(value.nbytes) if type(value) is Local else value)

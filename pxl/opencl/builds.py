@@ -13,6 +13,7 @@ import pyopencl as cl
 from pxl.errors import BuildError
 from pxl.files import cache_folder, replacing
 from pxl.opencl.drivers import Device, reporting
+from pxl.opencl.private import BareProgram, build_program, new_program
 
 MAX_STORED = 2048
 _MAX_IN_MODULE = 256
@@ -24,7 +25,7 @@ def build(
     source: str,
     options: Sequence[str],
     binaries: dict[str, bytes | Callable[[], bytes]],
-) -> tuple[cl._cl._Program, bool]:
+) -> tuple[BareProgram, bool]:
     """The built program, and whether a binary spared the compiler.
 
     `binaries` are a module's own, and gain this one. pyopencl's `Program.build` is passed over
@@ -39,14 +40,14 @@ def build(
         binary = _read(key) if on_disk else None
     if binary:
         with contextlib.suppress(cl.Error):  # the source is still there
-            program = cl._cl._Program(device.context, device.slices, [binary])
-            program._build(options=flags, devices=None)
+            program = new_program(device.context, device.slices, [binary])
+            build_program(program, flags)
             binaries.setdefault(key, binary)
             return program, True
     with reporting("building a program"):
-        program = cl._cl._Program(device.context, source.encode(errors="replace"))
+        program = new_program(device.context, source.encode(errors="replace"))
         try:
-            program._build(options=flags, devices=None)
+            build_program(program, flags)
         except cl.Error as error:
             if error.code == cl.status_code.INVALID_BUILD_OPTIONS:
                 raise BuildError(

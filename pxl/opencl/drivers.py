@@ -7,7 +7,6 @@ import functools
 import importlib.metadata
 import os
 import platform
-import sqlite3
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ import pyopencl as cl
 
 from pxl.errors import DeviceError
 from pxl.functions.teams import Target
+from pxl.opencl.private import survive_a_broken_cache
 
 _lock = threading.RLock()
 _loaded_by: int | None = None  # the process that first called a driver
@@ -174,7 +174,7 @@ def all_devices() -> list[Device]:
 def _find_devices() -> list[Device]:
     global _loaded_by
     _loaded_by = os.getpid()
-    _survive_a_broken_pyopencl_cache()
+    survive_a_broken_cache()
     found: dict[tuple[str, int], Device] = {}
     with _offering_intel_wheel(), contextlib.suppress(cl.Error):
         for driver in cl.get_platforms():
@@ -207,17 +207,6 @@ def _offering_intel_wheel() -> Iterator[None]:
     finally:  # the loader has read it, and child processes may use another environment
         os.environ.pop("OCL_ICD_FILENAMES", None)
         os.environ.update({} if before is None else {"OCL_ICD_FILENAMES": before})
-
-
-def _survive_a_broken_pyopencl_cache() -> None:
-    """Making any kernel opens a database in the user's cache folder, which may be unusable."""
-    try:
-        from pyopencl import invoker
-
-        if not cl._PYOPENCL_NO_CACHE:
-            invoker.invoker_cache.store_if_not_present(("pxl",), None)  # type: ignore[arg-type]
-    except (OSError, sqlite3.Error):
-        cl._PYOPENCL_NO_CACHE = True
 
 
 def install_advice() -> str:

@@ -15,6 +15,7 @@ from pxl.functions.lowering import Kernel, lower
 from pxl.functions.variants import Variant
 from pxl.opencl.builds import build
 from pxl.opencl.drivers import Device, reporting
+from pxl.opencl.private import BareProgram
 
 
 @attrs.define(eq=False)
@@ -22,7 +23,7 @@ class Program:
     """A built kernel."""
 
     kernel: Kernel
-    built: cl._cl._Program
+    built: BareProgram
     spare: list[cl.Kernel]
     """Kernel objects hold their arguments, so each launch takes one for itself and puts it back."""
     required_group: tuple[int, ...]

@@ -27,8 +27,8 @@ from pxl.opencl.in_place import host_argument
 from pxl.opencl.lanes import drain, is_done, sleep_until_done
 from pxl.opencl.launches import Launch, launches
 from pxl.opencl.memory import host_empty
+from pxl.opencl.private import read_buffer, write_buffer
 from pxl.opencl.routes import Route
-from pxl.opencl.staged import read_buffer, write_buffer
 from pxl.planning.arguments import Scalar
 from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job

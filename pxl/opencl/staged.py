@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 from pxl.opencl.drivers import Device
 from pxl.opencl.lanes import BYTE, Lane
 from pxl.opencl.memory import pinned_bytes
+from pxl.opencl.private import read_buffer, write_buffer
 from pxl.planning.arrays import HostArray
 from pxl.profiling.events import Kind
-
-# `enqueue_copy` spends 3 µs on choosing between these.
-write_buffer, read_buffer = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
 
 
 class StagedLane(Lane):
