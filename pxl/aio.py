@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 import trio
 
+from pxl.data.errands import PAUSE_SECONDS, do_errands, holds_store_lock
 from pxl.runtime.device_array import DeviceArray
 from pxl.runtime.face import Signal, ThreadFace, call_and_await
 from pxl.runtime.map import Map, Results
@@ -22,7 +23,13 @@ __all__ = ["DeviceArray", "Map", "Results", "Run", "Runtime", "open_runtime"]
 class _Signal:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._event = loop, asyncio.Event()
-        self.is_set, self.wait = self._event.is_set, self._event.wait
+        self.is_set = self._event.is_set
+
+    async def wait(self) -> None:
+        while holds_store_lock() and not self.is_set():
+            do_errands()
+            await asyncio.sleep(PAUSE_SECONDS)
+        await self._event.wait()
 
     def set(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is waiting

@@ -6,6 +6,7 @@ import atexit
 import inspect
 import sys
 import threading
+import time
 import traceback
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sequence
 from types import TracebackType
@@ -15,6 +16,7 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike
 
+from pxl.data.errands import PAUSE_SECONDS, do_errands, holds_store_lock
 from pxl.functions.function import Function
 from pxl.opencl.drivers import check_not_forked, is_forked
 from pxl.runtime.device_array import DeviceArrayBase
@@ -68,6 +70,9 @@ class _Signal:
         return self._is_set
 
     async def wait(self) -> None:
+        while holds_store_lock() and not self._is_set:
+            do_errands()
+            time.sleep(PAUSE_SECONDS)
         # Each waiter lets the next one through. Only Windows needs a timeout to let Ctrl-C in:
         # hundreds of threads that all time out can starve the one that holds the GIL.
         if sys.platform == "win32" and threading.current_thread() is threading.main_thread():

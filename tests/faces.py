@@ -71,7 +71,7 @@ def covered(ranges, count):
 class Gate:
     """An input that holds up the batches that read row `at` or later, until it is opened."""
 
-    chunks = None  # having this lets pxl read it from several threads
+    thread_safe = True
 
     def __init__(self, array, at=0):
         self.array, self.shape, self.dtype, self._at = array, array.shape, array.dtype, at

@@ -23,11 +23,12 @@ except ImportError as error:
 
 from pxl.dask.chunks import choose_chunks, rechunked, row_rank, with_whole_rows
 from pxl.dask.worker import MapOptions, Work, run_chunk
+from pxl.data.arguments import Scalar, as_array, check_array
+from pxl.data.axes import check_axis_names
+from pxl.data.ragged import Ragged
 from pxl.functions.function import Function, name_arguments
-from pxl.functions.ragged import Ragged
 from pxl.functions.shapes import Shapes
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
-from pxl.planning.arguments import Scalar, as_array, check_array
 from pxl.planning.sums import WIDEST, narrowed
 from pxl.runtime.map_state import make_settings
 
@@ -91,6 +92,7 @@ class Map:
         given = name_arguments(signature, args, kwargs)
         if missing := [name for name in signature.input_names if name not in given]:
             raise TypeError(f"'{missing[0]}' is missing from this call of {signature}")
+        check_axis_names(self.function.recipe.parameters, given)
         values = {p.name: _checked(p, given[p.name]) for p in signature.inputs}
         shapes, _ = self.function._shapes((), {**values, "tasks": tasks, "extents": self._extents})
         if not 0 <= operator.index(first_task) < 2**63 - math.prod(shapes.tasks):

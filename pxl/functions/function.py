@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from pxl.functions.literals import SEQUENCES, from_python
+from pxl.functions.literals import snapshot
 from pxl.functions.lowering import Kernel, lower
 from pxl.functions.shapes import Shape, Shapes, infer_shapes
-from pxl.functions.signature import Parameter, Role, Signature
+from pxl.functions.signature import Role, Signature
 from pxl.functions.stages import Recipe
 from pxl.functions.teams import Target
 from pxl.functions.variants import narrow_inputs, stage_variants
@@ -63,12 +63,15 @@ class Function:
         return [a for kernel in self._lower(args, kwargs, target) for a in kernel.arguments]
 
     def bind(self, /, **values: Any) -> Function:
-        """A function with these `whole` and scalar parameters fixed. Arrays are copied."""
+        """A function with these `whole` and scalar parameters fixed.
+
+        Arrays and stores are copied. One that is on a device stays there, and is not copied.
+        """
         fixed = {p.name: p for p in self.signature.having(Role.WHOLE, Role.SCALAR)}
         if wrong := sorted(values.keys() - fixed.keys()):
             raise TypeError(f"'{wrong[0]}' is not a whole or scalar parameter of {self.signature}")
         kept = tuple(p for p in self.signature.parameters if p.name not in values)
-        copies = {name: _snapshot(fixed[name], value) for name, value in values.items()}
+        copies = {name: snapshot(fixed[name], value) for name, value in values.items()}
         signature = attrs.evolve(self.signature, parameters=kept)
         return Function(Recipe(signature, self.recipe.stages, {**self.recipe.constants, **copies}))
 
@@ -108,12 +111,6 @@ class Function:
         return [
             lower(stage.definition, variant, target or Target()) for stage, (variant, _) in pairs
         ]
-
-
-def _snapshot(parameter: Parameter, value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return from_python(parameter, value) if isinstance(value, SEQUENCES) else value
 
 
 def name_arguments(

@@ -1,9 +1,10 @@
-"""Python's own numbers and lists, as arrays of a parameter's type."""
+"""Python's own numbers and lists, as arrays of a parameter's type, and copies of constants."""
 
 from __future__ import annotations
 
 import itertools
 import numbers
+import pickle
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,34 @@ def from_python(parameter: Parameter, value: Any) -> NDArray[Any]:
     if given.dtype.kind == "c" and target.kind != "c":
         return given
     return _convert(name, given, target)
+
+
+def snapshot(parameter: Parameter, value: Any) -> Any:
+    """A copy of an argument that no later change reaches. Each call checks it as usual."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, SEQUENCES):
+        return from_python(parameter, value)
+    if isinstance(value, (*NUMBERS, np.generic, bytes)) or _is_on_device(value):
+        return value
+    if hasattr(value, "null_count") or hasattr(value, "isna"):
+        return pickle.loads(pickle.dumps(value))  # as an ndarray, its nulls could not be refused
+    if isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__getitem__"):
+        value = value[tuple(slice(0, size) for size in value.shape)]
+    if hasattr(value, "__dask_graph__"):
+        value = value.compute()
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        value = np.from_dlpack(value)
+    array = np.asanyarray(value)
+    if array.dtype.hasobject:
+        return value
+    return array.copy() if np.ma.is_masked(array) else np.array(array)
+
+
+def _is_on_device(value: Any) -> bool:
+    """A DeviceArray has a `buffer`, and pyopencl's array its `base_data`."""
+    marks = ("__cuda_array_interface__", "base_data")
+    return hasattr(type(value), "buffer") or any(hasattr(value, mark) for mark in marks)
 
 
 def _is_pair(value: Any) -> bool:

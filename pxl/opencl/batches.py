@@ -10,6 +10,8 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.data.arguments import Local
+from pxl.data.arrays import HostArray, Resident
 from pxl.errors import Error, KernelErrors
 from pxl.functions.elements import Element
 from pxl.functions.signature import Role
@@ -19,8 +21,6 @@ from pxl.opencl.lanes import Lane
 from pxl.opencl.launches import launches
 from pxl.opencl.private import set_bytes
 from pxl.opencl.routes import Route, Step
-from pxl.planning.arguments import Local
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Messages, Yield
 from pxl.planning.plan import Operand

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
+from pxl.data.arrays import HostArray, Resident
 from pxl.functions.teams import Target
 from pxl.opencl.choice import choose
 from pxl.opencl.drivers import Device, reporting
@@ -18,7 +19,6 @@ from pxl.opencl.lanes import Lane
 from pxl.opencl.memory import is_pinned_for, owner_of
 from pxl.opencl.pinning import Pins
 from pxl.opencl.staged import StagedLane
-from pxl.planning.arrays import HostArray, Resident
 
 _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
 CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 16 << 20}

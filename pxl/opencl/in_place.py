@@ -9,11 +9,11 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.data.arrays import HostArray
 from pxl.opencl.copiers import Copy
 from pxl.opencl.drivers import Device
 from pxl.opencl.lanes import BYTE, Lane
 from pxl.opencl.memory import aligned_bytes, map_bytes, writable
-from pxl.planning.arrays import HostArray
 
 
 def host_argument(device: Device, memory: NDArray[Any]) -> Any:

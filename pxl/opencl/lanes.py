@@ -14,9 +14,9 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.data.arrays import HostArray
 from pxl.opencl.copiers import Copiers, Copy, Part
 from pxl.opencl.drivers import Device
-from pxl.planning.arrays import HostArray
 from pxl.profiling.events import Kind, Row
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS

@@ -12,9 +12,9 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.data.arrays import Resident, address
 from pxl.functions.shapes import Shape
 from pxl.opencl.drivers import Device, is_forked, reporting
-from pxl.planning.arrays import Resident, address
 
 _PAGE = 4096
 _POOL_FROM = 512 << 10

@@ -17,6 +17,8 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.data.arguments import Scalar
+from pxl.data.arrays import HostArray, Resident
 from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
@@ -29,8 +31,6 @@ from pxl.opencl.launches import Launch, launches
 from pxl.opencl.memory import host_empty
 from pxl.opencl.private import read_buffer, write_buffer
 from pxl.opencl.routes import Route
-from pxl.planning.arguments import Scalar
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.plan import SMALL_BYTES, Operand
 

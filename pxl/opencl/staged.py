@@ -9,11 +9,11 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.data.arrays import HostArray
 from pxl.opencl.drivers import Device
 from pxl.opencl.lanes import BYTE, Lane
 from pxl.opencl.memory import pinned_bytes
 from pxl.opencl.private import read_buffer, write_buffer
-from pxl.planning.arrays import HostArray
 from pxl.profiling.events import Kind
 
 

@@ -12,14 +12,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from pxl.data.arguments import Local, Scalar, as_array
+from pxl.data.arrays import HostArray, Resident, address
+from pxl.data.axes import check_axis_names
+from pxl.data.overlap import is_same_memory
+from pxl.data.ragged import Ragged
 from pxl.functions.function import as_shape
-from pxl.functions.ragged import Ragged
 from pxl.functions.shapes import Shape
 from pxl.functions.signature import RETURNED, SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.stages import Recipe
 from pxl.functions.variants import Form
-from pxl.planning.arguments import Local, Scalar, as_array, is_same_memory
-from pxl.planning.arrays import HostArray, Resident, address
 from pxl.planning.plan import Operand, Plan, make_plan
 
 _MAX_PLANS = 256
@@ -117,7 +119,7 @@ class Binder:
             tasks, local_size = as_shape(tasks, "tasks"), as_shape(local_size, "local_size")
         arrays: dict[str, Any] = {}
         key: list[object] = [extents, tasks, local_size]
-        in_memory = True
+        in_memory, wrapped = True, 0
         for parameter, strict in self._arrays:
             array = values.get(parameter.name)
             if array is None:
@@ -127,12 +129,14 @@ class Binder:
                 continue
             if type(array) is not np.ndarray or array.dtype.names:
                 in_memory &= not isinstance(array, np.memmap)
-                array = self.convert(parameter, array)
+                array, wrapped = self.convert(parameter, array), wrapped + 1
             arrays[parameter.name] = array
             if strict or type(array) is not np.ndarray:
                 key.append(_describe(array))
             else:
                 key.append((array.shape, array.strides, array.dtype, array.flags.num))
+        if wrapped > 1:
+            check_axis_names(self._recipe.parameters, values)
         scalars = self.pack_scalars(values) if self._scalars else {}
         if (plan := self._plans.get(frozen := tuple(key))) is None:
             plan = make_plan(self._recipe, arrays, dict(extents), tasks, local_size, self._budget)
@@ -225,7 +229,9 @@ def _describe(array: Any) -> object:
         return (array.shape, array.strides, array.dtype, array.flags.num, address(array) % 128)
     if isinstance(array, Ragged):
         return (Ragged, len(array), array.longest, _describe(array.values))
-    return (type(array), tuple(array.shape), array.dtype, repr(getattr(array, "chunks", None)))
+    if isinstance(array, Resident):
+        return (Resident, array.shape, array.dtype, array.offset % 16)
+    return (type(array), array.shape, array.dtype, array.chunks)
 
 
 def _check_first_task(first_task: Any, plan: Plan) -> int:

@@ -9,14 +9,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pxl.functions.ragged import Ragged
+from pxl.data.arguments import Local, check_array
+from pxl.data.arrays import Resident, address, has_bools, is_direct
+from pxl.data.ragged import Ragged
+from pxl.data.stores import Store
 from pxl.functions.shapes import RAGGED, Shape, Shapes, infer_shapes
 from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.stages import Recipe
 from pxl.functions.variants import Form, Variant, narrow_inputs, stage_variants
 from pxl.functions.windows import Window, element_strides, find_windows
-from pxl.planning.arguments import Local, check_array
-from pxl.planning.arrays import Resident, address, is_direct
 
 SMALL_BYTES = 256 << 10
 """A whole array up to this size travels with each batch. A larger one is sent once, beforehand."""
@@ -98,7 +99,8 @@ def make_plan(
         and (found := element_strides(recipe.parameters[name], shapes, array)) is not None
     }
     windows = find_windows(recipe, shapes, strides, resident & broadcast, budget // 4)
-    narrow = narrow_inputs(recipe, arrays, windows)
+    typed = {n: a for n, a in arrays.items() if not isinstance(a, Store) or a.is_dtype_exact}
+    narrow = narrow_inputs(recipe, typed, windows)
     parameters = recipe.parameters | {
         name: attrs.evolve(recipe.parameters[name], element=e) for name, e in narrow.items()
     }
@@ -119,9 +121,7 @@ def make_plan(
         if o.form is Form.RAGGED
     }
     task_bytes = {o.name: o.row * o.dtype.itemsize * steps.get(o.name, 1) for o in operands}
-    stored = [
-        name for name, a in arrays.items() if not isinstance(a, np.ndarray | Resident | Ragged)
-    ]
+    stored = [name for name, array in arrays.items() if isinstance(array, Store)]
     work = [
         (variant, {n: v for n, v in values.items() if n != "pxl_axis0"})
         for variant, values in stages
@@ -208,6 +208,8 @@ def _operand(
     if role is Role.INOUT and reruns:
         direct = False  # a batch whose messages do not fit must leave its rows as they were
     reads, writes = role in READ, role in WRITTEN
+    if reads and has_bools(element.dtype) and not isinstance(array, Resident):
+        direct = False  # each true byte must become 1 on its way
     return Operand(
         parameter.name,
         parameter,
@@ -224,11 +226,8 @@ def _operand(
     )
 
 
-def _grain(store: Any, tasks: Shape) -> int:
-    chunks = getattr(store, "shards", None) or getattr(store, "chunks", None)
-    if tasks and isinstance(chunks, tuple) and chunks and isinstance(chunks[0], int):
-        return max(chunks[0] * math.prod(tasks[1:]), 1)
-    return 1
+def _grain(store: Store, tasks: Shape) -> int:
+    return max(store.chunks[0] * math.prod(tasks[1:]), 1) if tasks and store.chunks else 1
 
 
 def check_launch(

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.data.arguments import as_array, check_array
+from pxl.data.arrays import HostArray, Resident
 from pxl.functions.elements import Element
 from pxl.functions.shapes import Shape
 from pxl.functions.signature import Parameter, Role
-from pxl.planning.arguments import as_array, check_array
-from pxl.planning.arrays import HostArray, Resident
 from pxl.runtime.scheduler import Scheduler
 
 

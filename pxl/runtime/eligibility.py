@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pxl.data.arrays import HostArray, Resident
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.runtime.execution import Execution
 from pxl.runtime.sizing import moved_bytes, moving

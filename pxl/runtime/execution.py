@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.data.arrays import HostArray, Resident
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.rewriting import explain_code
 from pxl.functions.stages import Recipe
@@ -19,7 +20,6 @@ from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import device_error
 from pxl.opencl.lanes import Lane
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger, Status, Yield
 from pxl.planning.plan import Operand

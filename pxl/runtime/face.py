@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeVar
 
 import trio
 
+from pxl.data.errands import PAUSE_SECONDS, do_errands, holds_store_lock
 from pxl.opencl.drivers import is_forked
 
 T = TypeVar("T")
@@ -83,12 +84,38 @@ async def call_and_await(callback: Callable[..., Any], *args: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+async def _with_errands(waiting: Awaitable[T]) -> T:
+    """Awaits under trio, in a thread that holds a lock that pxl's own threads need."""
+    scope = trio.CancelScope()
+
+    async def serve() -> None:
+        with scope:
+            while True:
+                do_errands()
+                await trio.sleep(PAUSE_SECONDS)
+
+    trio.lowlevel.spawn_system_task(serve)
+    try:
+        return await waiting
+    finally:
+        scope.cancel()
+
+
+class _TrioSignal:
+    def __init__(self) -> None:
+        self._event = trio.Event()
+        self.set, self.is_set = self._event.set, self._event.is_set
+
+    def wait(self) -> Awaitable[object]:
+        return _with_errands(self._event.wait()) if holds_store_lock() else self._event.wait()
+
+
 class TrioFace(Face):
     def __init__(self) -> None:
         self.token = trio.lowlevel.current_trio_token()
 
     def signal(self) -> Signal:
-        return trio.Event()
+        return _TrioSignal()
 
     def wake(self, signal: Signal) -> None:
         self.post(signal.set)
@@ -101,7 +128,7 @@ class TrioFace(Face):
         return trio.lowlevel.checkpoint()
 
     def run(self, function: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T]:
-        return function(*args)
+        return _with_errands(function(*args)) if holds_store_lock() else function(*args)
 
     async def call(self, callback: Callable[..., Any], *args: Any) -> Any:
         return await call_and_await(callback, *args)

@@ -18,13 +18,13 @@ import numpy as np
 import trio
 from numpy.typing import NDArray
 
+from pxl.data.arguments import check_array
+from pxl.data.arrays import Resident
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.function import name_arguments
 from pxl.functions.shapes import infer_shapes
 from pxl.functions.signature import RETURNED, SPLIT, Parameter, Role
 from pxl.opencl.drivers import check_not_forked
-from pxl.planning.arguments import check_array
-from pxl.planning.arrays import Resident
 from pxl.runtime.execution import task_error
 from pxl.runtime.face import Signal
 from pxl.runtime.lifecycle import current_callback

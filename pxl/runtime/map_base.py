@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import attrs
 import trio
 
+from pxl.data.arrays import Resident
 from pxl.functions.function import name_arguments
 from pxl.functions.signature import Role
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import check_not_forked
-from pxl.planning.arrays import Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger, Status
 from pxl.planning.plan import check_launch

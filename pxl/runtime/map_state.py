@@ -8,11 +8,11 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 import attrs
 
+from pxl.data.arrays import Resident
 from pxl.errors import KernelErrors
 from pxl.functions.function import Function, name_arguments
 from pxl.functions.signature import Parameter
 from pxl.opencl.memory import adopt_pyopencl_array
-from pxl.planning.arrays import Resident
 from pxl.planning.job import Binder
 from pxl.planning.ledger import Ledger, Messages, Progress, Status
 from pxl.profiling.profile import Profile, Profiled

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import trio
 
+from pxl.data.arrays import HostArray, Resident
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.memory import OutputPool, device_empty
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.plan import Operand
 from pxl.profiling.recorder import Recorder
 from pxl.runtime.dispatch import Dispatcher

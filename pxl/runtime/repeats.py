@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 import trio
 
+from pxl.data.arrays import HostArray
 from pxl.errors import DeviceError
 from pxl.functions.function import name_arguments
 from pxl.opencl.batches import DriverError
@@ -18,7 +19,6 @@ from pxl.opencl.drivers import device_error
 from pxl.opencl.memory import OutputPool
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.replays import Replay, can_replay
-from pxl.planning.arrays import HostArray
 from pxl.planning.ledger import Ledger
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.profiling.events import Kind, Row

@@ -14,13 +14,14 @@ import numpy as np
 import trio
 from numpy.typing import DTypeLike, NDArray
 
+from pxl.data.arguments import as_array
+from pxl.data.wrappers import unwrap
 from pxl.functions.elements import Element, device_dtype
 from pxl.functions.function import Function, as_shape
 from pxl.functions.signature import Parameter, Role
 from pxl.opencl.clusters import Cluster, open_clusters
 from pxl.opencl.drivers import check_not_forked
 from pxl.opencl.memory import device_empty, host_empty
-from pxl.planning.arguments import as_array
 from pxl.profiling.exports import check_suffix
 from pxl.profiling.profile import Profile, Profiled
 from pxl.profiling.stats import Stats
@@ -132,12 +133,10 @@ class RuntimeBase(Profiled):
         return array
 
     async def _to_device(self, array: Any, dtype: DTypeLike | None, cluster: int) -> Any:
-        if not hasattr(array, "dtype") or not isinstance(array.dtype, np.dtype):
-            array = (
-                np.asarray(array)
-                if dtype is None
-                else as_array(Parameter("array", Role.IN, Element("", np.dtype(dtype))), array)
-            )
+        if dtype is None:
+            array = unwrap("array", array, written=False)
+        else:
+            array = as_array(Parameter("array", Role.IN, Element("", np.dtype(dtype))), array)
         result = self._device_empty(array.shape, array.dtype if dtype is None else dtype, cluster)
         await result._set(array)
         return result
@@ -195,10 +194,10 @@ async def open_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runti
         raise RuntimeError(
             "pxl.open_runtime needs trio: under asyncio or in a notebook, use pxl.aio.open_runtime"
         )
-    runtime: Runtime = await Runtime._open(TrioFace(), options)
+    runtime: Runtime = await Runtime._open(face := TrioFace(), options)
     try:
         yield runtime
     except BaseException as error:
-        await runtime._close(error)
+        await face.run(runtime._close, error)
         raise
-    await runtime._close(None)
+    await face.run(runtime._close, None)

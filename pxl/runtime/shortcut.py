@@ -18,13 +18,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from pxl.data.arrays import HostArray
 from pxl.opencl.batches import Batch, DriverError
 from pxl.opencl.clusters import Cluster, host_cores
 from pxl.opencl.copiers import Copiers
 from pxl.opencl.lanes import Lane
 from pxl.opencl.programs import ProgramCache
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import HostArray
 from pxl.planning.job import Job
 from pxl.planning.ledger import Status, Yield
 from pxl.runtime.eligibility import POLL_SECONDS, SMALL_BYTES, is_eligible

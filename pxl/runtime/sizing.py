@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from pxl.data.arrays import HostArray
 from pxl.functions.variants import Form
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import HostArray
 from pxl.planning.job import Job
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.planning.plan import Operand

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 import queue
 import threading
@@ -12,6 +13,7 @@ from typing import Any
 
 import trio
 
+from pxl.data.errands import SourceSteps
 from pxl.runtime.face import Face, to_own_thread
 
 END = object()
@@ -47,14 +49,15 @@ class _PlainSource(Source):
         self._blocks = blocks
         self._iterator: Iterator[Any] | None = None
         self._lock, self._closed = threading.Lock(), False
+        self._steps = SourceSteps()
 
     def next(self) -> Any:
         with self._lock:
             if self._closed:
                 return END
             if self._iterator is None:
-                self._iterator = iter(self._blocks)
-            return next(self._iterator, END)
+                self._iterator = self._steps.take(lambda: iter(self._blocks))
+            return self._steps.take(functools.partial(next, self._iterator, END))
 
     async def close(self) -> None:
         self._closed = True
@@ -66,7 +69,7 @@ class _PlainSource(Source):
 
         def close_when_free() -> None:
             with self._lock:
-                close()
+                self._steps.take(close)
 
         # One that is stuck in `next` is closed when that returns.
         with trio.move_on_after(_STUCK_SECONDS if self._lock.locked() else math.inf):

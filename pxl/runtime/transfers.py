@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from pxl.data.arrays import HostArray, Resident
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.lanes import Lane
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.ledger import Ledger
 from pxl.profiling.recorder import Account, Recorder
 from pxl.runtime.dispatch import Work

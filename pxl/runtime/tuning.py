@@ -14,6 +14,7 @@ import numpy as np
 import trio
 from numpy.typing import NDArray
 
+from pxl.data.arrays import HostArray, Resident
 from pxl.errors import Error, TaskError
 from pxl.functions.signature import Role
 from pxl.opencl.batches import Batch
@@ -22,7 +23,6 @@ from pxl.opencl.drivers import reporting
 from pxl.opencl.lanes import Lane
 from pxl.opencl.memory import device_empty
 from pxl.opencl.routes import Route
-from pxl.planning.arrays import HostArray, Resident
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger
 from pxl.planning.tuning import Tuning, remember, tuning_key

@@ -9,6 +9,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pxl.data.stores import Store
+from pxl.data.wrappers import is_own_memory, unwrap
 from pxl.functions.shapes import RAGGED, Shape
 
 
@@ -46,10 +48,7 @@ def ragged(values: Any, offsets: ArrayLike | None = None) -> Ragged:
     """
     if offsets is None:
         values, offsets = _from_arrow(values)
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError("the values of ragged rows cannot be a masked array")
-    values = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values)
-    given = np.asarray(offsets)
+    values, given = _in_memory("values", values), _in_memory("offsets", offsets)
     if given.dtype.kind not in "iu" or given.ndim != 1 or not given.size or not values.ndim:
         raise ValueError(
             "ragged rows need an array of values, and offsets that are one or more integers"
@@ -68,6 +67,18 @@ def ragged(values: Any, offsets: ArrayLike | None = None) -> Ragged:
     own -= own[0]
     own.flags.writeable = False
     return Ragged(values, own, int(np.diff(own).max(initial=0)))
+
+
+def _in_memory(name: str, value: Any) -> NDArray[Any]:
+    """`value` as an ndarray. A copy is read-only, since results written to it would be lost."""
+    array = unwrap(name, value, written=False)
+    if isinstance(array, Store):
+        array = array[tuple(slice(0, size) for size in array.shape)]
+    elif is_own_memory(value, array):
+        return array
+    array = array.view()
+    array.flags.writeable = False
+    return array
 
 
 def _from_arrow(array: Any) -> tuple[NDArray[Any], NDArray[Any]]:

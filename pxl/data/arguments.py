@@ -11,14 +11,15 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.data.arrays import Resident, normalize_bools
+from pxl.data.ragged import Ragged
+from pxl.data.stores import Store
+from pxl.data.wrappers import unwrap
 from pxl.functions.elements import is_lossless
 from pxl.functions.literals import NUMBERS, SEQUENCES, from_python
-from pxl.functions.ragged import Ragged
 from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
-from pxl.planning.arrays import Resident, address
 
 _STRUCT_CODES = {"f4": "<f", "f8": "<d", "i4": "<i", "u4": "<I", "i8": "<q", "u8": "<Q"}
-_OVERLAP_EFFORT = 100_000
 
 
 @attrs.frozen
@@ -36,12 +37,8 @@ def local(nbytes: int) -> Local:
 
 
 def as_array(parameter: Parameter, value: Any) -> Any:
-    """`value` as an ndarray, unless it is ragged or a store that is read in slices."""
+    """`value` as an ndarray, unless it is ragged, or a Store that is read in slices."""
     name, written = parameter.name, parameter.role in WRITTEN
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(
-            f"'{name}' is a masked array, whose mask would be lost: pass {name}.filled(...)"
-        )
     if isinstance(value, Ragged):
         if parameter.role not in SPLIT or not parameter.extents:
             raise TypeError(
@@ -50,50 +47,8 @@ def as_array(parameter: Parameter, value: Any) -> Any:
         return value
     if isinstance(value, (*NUMBERS, *SEQUENCES, np.generic)) and not written:
         return from_python(parameter, value)
-    if isinstance(value, np.ndarray):
-        return _unpack_vectors(parameter, np.asarray(value))
-    if hasattr(value, "__cuda_array_interface__"):
-        raise TypeError(f"'{name}' is in CUDA memory, which OpenCL cannot use: copy it to the host")
-    if _is_store(value):
-        if written and not hasattr(value, "__setitem__"):
-            raise TypeError(
-                f"'{name}' is written, but a {type(value).__name__} cannot be assigned to"
-            )
-        if written and _is_read_only_store(value):
-            raise ValueError(f"'{name}' is written, but was opened read-only")
-        return value
-    if getattr(value, "null_count", 0) and isinstance(value.null_count, int):
-        raise ValueError(f"'{name}' has nulls: fill or drop them first")
-    try:
-        if isinstance(value, bytes):
-            return np.frombuffer(value, np.uint8)
-        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return np.from_dlpack(value)
-        array = np.asanyarray(
-            value, copy=False if written and not hasattr(value, "__dlpack__") else None
-        )
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
-        needed = "a writable array" if written else "an array"
-        raise TypeError(
-            f"'{name}' must be {needed}, not a {type(value).__name__} ({error})"
-        ) from None
-    if array.dtype.hasobject:
-        raise TypeError(f"'{name}' must be an array of numbers, not a {type(value).__name__}")
-    return as_array(parameter, array)
-
-
-def _is_store(value: Any) -> bool:
-    sliceable = hasattr(value, "shape") and hasattr(value, "__getitem__")
-    in_memory = (
-        hasattr(value, "__dlpack__") or hasattr(value, "iloc") or isinstance(value, np.generic)
-    )
-    return sliceable and isinstance(getattr(value, "dtype", None), np.dtype) and not in_memory
-
-
-def _is_read_only_store(store: Any) -> bool:
-    """As zarr and h5py tell it. Any other store says so when it is written."""
-    mode = getattr(getattr(store, "file", None), "mode", None)
-    return getattr(store, "read_only", None) is True or mode == "r"
+    array = unwrap(name, value, written)
+    return array if isinstance(array, Store) else _unpack_vectors(parameter, array)
 
 
 def _unpack_vectors(parameter: Parameter, array: NDArray[Any]) -> NDArray[Any]:
@@ -112,13 +67,19 @@ def check_array(parameter: Parameter, array: Any) -> None:
     reads, writes = parameter.role in READ, parameter.role in WRITTEN
     if isinstance(array, Resident):
         fits = own == needed
+        if fits and array.offset % parameter.element.lanes:
+            raise ValueError(
+                f"'{name}' starts {array.offset} items into its buffer, which is no whole number "
+                f"of {parameter.element.name}: pass a copy"
+            )
     else:
         fits = (not reads or is_lossless(own, needed)) and (not writes or is_lossless(needed, own))
     if not fits:
+        values = f"{name}[...]" if isinstance(array, Store) else name
         remedy = (
             f"pass an array of {needed}"
             if writes or own.kind not in "biufc"
-            else f"pass {name}.astype(np.{needed})"
+            else f"pass {values}.astype(np.{needed})"
         )
         raise TypeError(
             f"'{name}' has dtype {own}, but '{parameter}' needs {needed}: {remedy}, or "
@@ -145,38 +106,6 @@ def _overlaps_itself(array: NDArray[Any]) -> bool:
             return array.size > 0
         reach += stride * (size - 1)
     return False
-
-
-def is_same_memory(first: Any, second: Any) -> bool | None:
-    """True for the very same items in the same order, None for separate memory, else False."""
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        if not np.may_share_memory(first, second):
-            return None
-        facts = [
-            (address(a), a.itemsize, a.size, a.flags.c_contiguous or (a.shape, a.strides))
-            for a in (first, second)
-        ]
-        if facts[0] == facts[1]:
-            return True
-        try:
-            return False if np.shares_memory(first, second, max_work=_OVERLAP_EFFORT) else None  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return False
-    if isinstance(first, Resident) and isinstance(second, Resident):
-        if first.buffer != second.buffer:
-            return None
-        a, b = (
-            (r.offset * r.dtype.itemsize, (r.offset + r.size) * r.dtype.itemsize)
-            for r in (first, second)
-        )
-        return a == b if max(a[0], b[0]) < min(a[1], b[1]) else None
-    # h5py gives a new object each time a dataset is looked up.
-    same = first is second or (_is_hdf5(first) and _is_hdf5(second) and first == second)
-    return True if same else None
-
-
-def _is_hdf5(store: Any) -> bool:
-    return type(store).__module__.startswith("h5py.")
 
 
 class Scalar:
@@ -206,6 +135,8 @@ class Scalar:
     def _pack_carefully(self, value: Any) -> bytes:
         parameter, element = self._parameter, self._parameter.element
         given = as_array(parameter, value)
+        if isinstance(given, Store) and given.shape == element.tail:
+            given = given[(slice(None),) * given.ndim]
         given = _unpack_vectors(parameter, given) if isinstance(given, np.ndarray) else given
         if element.padded and np.shape(given) == (3,):
             given = np.append(given, given[:1])
@@ -214,7 +145,8 @@ class Scalar:
                 f"'{parameter.name}' is one {element.name}, but was given shape {np.shape(given)}"
             )
         if is_lossless(given.dtype, element.dtype):
-            return given.astype(element.dtype).tobytes()
+            normalize_bools(result := given.astype(element.dtype))
+            return result.tobytes()
         if given.dtype.kind not in "biuf" or element.dtype.names:
             raise TypeError(f"'{parameter.name}' is {element.name}, but was given {value!r}")
         with np.errstate(all="ignore"):

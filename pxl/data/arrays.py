@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.data.stores import Store
 from pxl.functions.shapes import Shape
 from pxl.functions.windows import boxes, c_strides
 
@@ -40,53 +39,49 @@ class Resident:
 
 
 class HostArray:
-    """Any sliceable `array`, read and written as if it had this `shape` and `dtype`.
+    """An ndarray or a Store, read and written as if it had this `shape` and `dtype`.
 
     `flat` is its own memory, if that is already laid out as a device needs it.
     """
 
-    __slots__ = ("_lock", "array", "dtype", "flat", "shape")
+    __slots__ = ("array", "dtype", "flat", "shape")
 
     def __init__(self, array: Any, shape: Shape, dtype: np.dtype[Any], direct: bool) -> None:
         self.array, self.shape, self.dtype = array, shape, dtype
         self.flat: NDArray[Any] | None = array.ravel() if direct else None
-        self._lock = None if isinstance(array, np.ndarray) else threading.Lock()
 
     @classmethod
     def of(cls, array: Any, dtype: np.dtype[Any]) -> HostArray:
-        return cls(array, tuple(array.shape), dtype, is_direct(array, dtype))
+        direct = is_direct(array, dtype) and not has_bools(dtype)
+        return cls(array, tuple(array.shape), dtype, direct)
 
     @property
     def is_stored(self) -> bool:
         """Whether it is in a file or some other store, and best read in large pieces."""
-        return self._lock is not None
+        return isinstance(self.array, Store)
 
     def read(self, start: int, into: NDArray[Any]) -> None:
         if self.flat is not None:
             copy_items(into, self.flat[start : start + len(into)])
             return
         own = self.array.shape
-        # Chunked stores can be read from many threads. Of other objects we know nothing.
-        guard = (
-            self._lock
-            if self._lock and not hasattr(self.array, "chunks")
-            else contextlib.nullcontext()
-        )
         for box, part in self._parts(start, into):
             within = zip(box[len(box) - len(own) :], own, strict=True)
-            with guard:
-                block = self.array[tuple(slice(0, 1) if n == 1 else s for s, n in within)]
-            if np.ma.is_masked(block) if self._lock else False:
-                raise ValueError("an input gave masked values: fill them first")
-            np.copyto(part, block, casting="unsafe")
+            own_box = tuple(slice(0, 1) if n == 1 else side for side, n in within)
+            if self.is_stored:
+                self.array.read(own_box, part)
+            else:
+                np.copyto(part, self.array[(*own_box, ...)], casting="unsafe")
+        normalize_bools(into)
 
     def write(self, start: int, values: NDArray[Any]) -> None:
         if self.flat is not None:
             copy_items(self.flat[start : start + len(values)], values)
             return
         for box, part in self._parts(start, values):
-            # Two batches can share a chunk, which a store rewrites whole.
-            with self._lock or contextlib.nullcontext():
+            if self.is_stored:
+                self.array.write(box, part)
+            else:
                 self.array[box] = part
 
     def _parts(
@@ -103,6 +98,21 @@ def is_direct(array: Any, dtype: np.dtype[Any]) -> bool:
     if not isinstance(array, np.ndarray):
         return False
     return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+
+
+def has_bools(dtype: np.dtype[Any]) -> bool:
+    """Whether items of this type must pass through `normalize_bools` on their way to a kernel."""
+    if dtype.names:
+        return any(has_bools(dtype[name].base) for name in dtype.names)
+    return dtype.kind == "b"
+
+
+def normalize_bools(items: NDArray[Any]) -> None:
+    """numpy takes any byte but 0 for true, where a kernel may look only at the lowest bit."""
+    if items.dtype.kind == "b":
+        np.not_equal(items.view(np.uint8), 0, out=items)
+    for name in items.dtype.names or ():
+        normalize_bools(items[name])
 
 
 def copy_items(target: NDArray[Any], source: NDArray[Any]) -> None:
