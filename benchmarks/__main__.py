@@ -42,7 +42,7 @@ def main():
     parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
 
-    options, broken = {"device": args.device}, []
+    options, finished, broken = {"device": args.device}, [], []
     with processes_like_ours(args.device), pxl.sync.open_runtime(**options) as rt:
         print(rt)
         bench = Bench(rt, options, args.quick, args.only)
@@ -50,6 +50,7 @@ def main():
             print(f"\n== {bench.suite}", flush=True)
             try:
                 importlib.import_module(f"benchmarks.suites.{bench.suite}").run(bench)
+                finished.append(bench.suite)
             except Exception:
                 traceback.print_exc()
                 broken.append(bench.suite)
@@ -58,7 +59,12 @@ def main():
                 break
     print("\n== worst first", *sorted(bench.rows, key=lambda row: row.margin), sep="\n")
     if args.json:
-        report = {"device": rt.clusters[0].name, "rows": [attrs.asdict(r) for r in bench.rows]}
+        report = {
+            "device": rt.clusters[0].name,
+            "quick": args.quick,
+            "whole suites": [] if args.only else finished,
+            "rows": [attrs.asdict(row) for row in bench.rows],
+        }
         args.json.write_text(json.dumps(report, indent=1))
     if broken:
         sys.exit(f"these suites did not finish: {', '.join(broken)}")

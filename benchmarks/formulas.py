@@ -1,4 +1,4 @@
-"""Each kernel as users of numpy, CuPy or JAX (`xp`) would write it, and users of PyTorch."""
+"""Each kernel as users of numpy, CuPy or JAX (`xp`) would write it."""
 
 import importlib
 
@@ -88,14 +88,3 @@ def row_sums(xp, values, offsets):
 
 def hits(xp, x):
     return xp.flatnonzero(x > 1.499)
-
-
-TORCH = {
-    gelu: lambda torch, x: torch.nn.functional.gelu(x, approximate="tanh"),
-    softmax: lambda torch, x: torch.softmax(x, -1),
-    layer_norm: lambda torch, x: torch.nn.functional.layer_norm(x, x.shape[-1:]),
-    scale: scale,
-    plain_scale: scale,
-    chain: lambda torch, x: 2 * torch.softmax(2 * x + 1, -1),
-    rfft: lambda torch, x: torch.fft.rfft(x),
-}

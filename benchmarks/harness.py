@@ -63,6 +63,26 @@ def wait_until_idle():
             return
 
 
+async def settled(result):
+    """The result of a call under any face: awaited, if it has to be."""
+    return await result if hasattr(result, "__await__") else result
+
+
+def without_loop(coroutine):
+    """Runs a coroutine that makes only blocking calls."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise RuntimeError("a blocking benchmark awaited something that needs an event loop")
+
+
+def shown(seconds, nbytes=None):
+    if nbytes and nbytes >= 1 << 20:
+        return f"{float(f'{nbytes / seconds / 1e9:.3g}'):g} GB/s"
+    return f"{seconds * 1e3:.4g} ms" if seconds > 1e-3 else f"{seconds * 1e6:.0f} us"
+
+
 @attrs.frozen
 class Row:
     """One figure. Higher is better for a ratio; `at_most` marks the others."""
@@ -112,41 +132,48 @@ class Bench:
         return self.medians(calls, seconds)
 
     def medians(self, calls, seconds):
-        """The median time of each call. They take turns, so that noise hits them alike."""
+        return without_loop(self.in_turns(calls, seconds))
+
+    async def in_turns(self, calls, seconds, turns=3):
+        """The median time of each call. They take turns, so that noise hits them alike.
+
+        Each gets about `seconds` in all. What a call returns is awaited, if it can be.
+        """
         samples, repeats = {name: [] for name in calls}, dict.fromkeys(calls, 1)
-        for turn in range(2 if self.quick else 4):
+        for turn in range(2 if self.quick else 1 + turns):
             for name, call in calls.items():
                 if turn == 1 and samples[name][0] < _LONG_SECONDS:  # that only gave the pace
-                    repeats[name] = min(max(int(seconds / samples[name].pop() / 3), 1), 2000)
+                    repeats[name] = min(max(int(seconds / samples[name].pop() / turns), 1), 2000)
                 elif turn and min(samples[name]) >= _LONG_SECONDS:
                     continue
                 wait_until_idle()
                 for _ in range(repeats[name]):
                     began = time.perf_counter()
-                    call()
+                    if hasattr(result := call(), "__await__"):
+                        await result
+                    del result  # freeing it is part of the cost
                     samples[name].append(time.perf_counter() - began)
         return {name: statistics.median(times) for name, times in samples.items()}
 
     def compare(self, name, ours, peers, check, *, nbytes=None, needed=None):
         """Times `ours` beside each of `peers`, and returns how many times faster it is than each.
 
-        Every call returns its result, for `check`. `needed` has the targets, by peer.
+        Every call returns its result, for `check`. `needed` has the targets, by peer. A peer that
+        is written in several ways, named "peer, way", counts with its fastest.
         """
         if not self.wants(name):
             return {}
         times = self.time({"pxl": ours, **peers}, check)
-        return self.ratios(name, times.pop("pxl"), times, nbytes=nbytes, needed=needed)
+        our_time, best = times.pop("pxl"), {}
+        for way, seconds in times.items():
+            peer = way.partition(", ")[0]
+            best[peer] = min(seconds, best.get(peer, seconds))
+        return self.ratios(name, our_time, best, nbytes=nbytes, needed=needed)
 
     def ratios(self, name, ours, peers, *, nbytes=None, needed=None):
         """Records times that were taken in some other way."""
-
-        def show(seconds):
-            if nbytes and nbytes >= 1 << 20:
-                return f"{float(f'{nbytes / seconds / 1e9:.3g}'):g} GB/s"
-            return f"{seconds * 1e3:.4g} ms" if seconds > 1e-3 else f"{seconds * 1e6:.0f} us"
-
         for peer, seconds in peers.items():
-            detail = f"{show(ours)} against {show(seconds)}"
+            detail = f"{shown(ours, nbytes)} against {shown(seconds, nbytes)}"
             self.figure(f"{name} / {peer}", seconds / ours, "x", detail, (needed or {}).get(peer))
         return {peer: seconds / ours for peer, seconds in peers.items()}
 

@@ -56,6 +56,12 @@ task spin(int steps, out float *y) {
 
 task chatter(message int number) { pxl_emit(number, pxl_task); }
 
+task increment(inout float *x) { *x += 1; }
+
+task total(in float x, sum float *s) { pxl_add(s, x); }
+
+team task scale_row(in float x[N], out float y[N]) { pxl_each(i, N) y[i] = 2 * x[i] + 1; }
+
 task twice(in float y, out float *z) { *z = 2 * y; }
 
 task histogram(in float x, sum long counts[256]) { pxl_add(&counts[(int)((x - 0.5f) * 256) & 255], 1); }

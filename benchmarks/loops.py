@@ -1,29 +1,47 @@
-"""Each kernel as users of Numba would write it. A loop takes the inputs, and then the output."""
+"""Each kernel as an expert in Numba would write it. A loop takes the inputs, and then the output.
+
+The arithmetic is that of pxl's kernel. Where another form may be faster, it is here as well.
+"""
 
 import functools
 import math
+import types
 
 import numpy as np
 from numba import float32 as f
-from numba import get_num_threads, njit, prange
+from numba import get_num_threads, njit, prange, uint64
 
 from benchmarks.formulas import CENTRES, WEIGHTS, WINDOW
 
 THREADS = get_num_threads()
+COLUMNS = np.ascontiguousarray(CENTRES.T)
+SQUARES = (CENTRES * CENTRES).sum(1)
+N = None  # the length of a row, which `compiled` makes a constant, as pxl does
+
+
+def forms(name):
+    """The loops for a formula, by what sets each apart."""
+    others = {"gelu": {"by exp": gelu_by_exp}, "nearest": {"by products": nearest_by_products}}
+    return {"": globals()[name], **others.get(name, {})}
 
 
 @functools.cache
-def compiled(name, parallel=True, tuned=False):
-    """A `tuned` loop has no test before each division, which lets more of it be vectorised."""
-    model = "numpy" if tuned else "python"
-    parallel &= name != "hits"  # whose results must be in order
-    return njit(parallel=parallel, fastmath=True, nogil=True, error_model=model)(globals()[name])
+def compiled(loop, row, parallel):
+    """The numpy error model has no test before each division, so that more is vectorised."""
+    for_row = types.FunctionType(loop.__code__, globals() | {"N": math.prod(row)})
+    return njit(parallel=parallel, fastmath=True, nogil=True, error_model="numpy")(for_row)
 
 
 def gelu(x, y):
     for i in prange(len(x)):
         v = f(x[i])
         y[i] = f(0.5) * v * (f(1) + math.tanh(f(0.7978846) * (v + f(0.044715) * v * v * v)))
+
+
+def gelu_by_exp(x, y):
+    for i in prange(len(x)):
+        v = f(x[i])
+        y[i] = v / (f(1) + math.exp(f(-2 * 0.7978846) * (v + f(0.044715) * v * v * v)))
 
 
 def scale(x, y):
@@ -43,25 +61,26 @@ def option(spot, strike, years, price):
 def softmax(x, y):
     for r in prange(len(x)):
         top, total = x[r, 0], f(0)
-        for i in range(x.shape[1]):
+        for i in range(N):
             top = max(top, x[r, i])
-        for i in range(x.shape[1]):
-            y[r, i] = math.exp(x[r, i] - top)
-            total += y[r, i]
-        for i in range(x.shape[1]):
-            y[r, i] /= total
+        for i in range(N):
+            y[r, i] = e = math.exp(x[r, i] - top)
+            total += e
+        share = f(1) / total
+        for i in range(N):
+            y[r, i] *= share
 
 
 def layer_norm(x, y):
     for r in prange(len(x)):
-        n, total, squares = x.shape[1], f(0), f(0)
-        for i in range(n):
+        total, squares = f(0), f(0)
+        for i in range(N):
             total += x[r, i]
-        mean = total / f(n)
-        for i in range(n):
+        mean = total / f(N)
+        for i in range(N):
             squares += (x[r, i] - mean) * (x[r, i] - mean)
-        factor = f(1) / math.sqrt(squares / f(n) + f(1e-5))
-        for i in range(n):
+        factor = f(1) / math.sqrt(squares / f(N) + f(1e-5))
+        for i in range(N):
             y[r, i] = (x[r, i] - mean) * factor
 
 
@@ -70,17 +89,31 @@ def nearest(points, distance):
         least = f(1e30)
         for k in range(len(CENTRES)):
             squares = f(0)
-            for i in range(CENTRES.shape[1]):
+            for i in range(N):
                 squares += (points[p, i] - CENTRES[k, i]) * (points[p, i] - CENTRES[k, i])
             least = min(least, squares)
         distance[p] = least
 
 
+def nearest_by_products(points, distance):
+    """Expands the square. The loop over the centres is then the one that is vectorised."""
+    for p in prange(len(points)):
+        least, own = f(1e30), f(0)
+        for k in range(len(SQUARES)):
+            product = f(0)
+            for i in range(N):
+                product += points[p, i] * COLUMNS[i, k]
+            least = min(least, SQUARES[k] - f(2) * product)
+        for i in range(N):
+            own += points[p, i] * points[p, i]
+        distance[p] = least + own
+
+
 def collatz(start, steps):
     for i in prange(len(start)):
-        n, count = start[i], 0
+        n, count = np.uint32(start[i]), 0
         while n != 1:
-            n = 3 * n + 1 if n & 1 else n // 2
+            n = np.uint32(3 * n + 1 if n & 1 else n >> 1)
             count += 1
         steps[i] = count
 
@@ -91,19 +124,20 @@ plain_scale = scale
 def chain(x, y):
     for r in prange(len(x)):
         top, total = f(2) * x[r, 0] + f(1), f(0)
-        for i in range(x.shape[1]):
+        for i in range(N):
             top = max(top, f(2) * x[r, i] + f(1))
-        for i in range(x.shape[1]):
+        for i in range(N):
             y[r, i] = math.exp(f(2) * x[r, i] + f(1) - top)
             total += y[r, i]
-        for i in range(x.shape[1]):
-            y[r, i] *= f(2) / total
+        share = f(2) / total
+        for i in range(N):
+            y[r, i] *= share
 
 
 def dot(x, y):
     for r in prange(len(x)):
         total = f(0)
-        for i in range(x.shape[1]):
+        for i in range(N):
             total += x[r, i] * WEIGHTS[i]
         y[r] = total
 
@@ -123,15 +157,15 @@ def moving_mean(x, y):
     for i in prange(len(y)):
         total = f(0)
         for k in range(WINDOW):
-            total += x[i + k]
+            total += x[uint64(i) + uint64(k)]  # a signed index would be tested for wrapping
         y[i] = total * f(1 / WINDOW)
 
 
 def row_sums(values, offsets, y):
     for r in prange(len(y)):
         total = f(0)
-        for v in values[offsets[r] : offsets[r + 1]]:
-            total += v
+        for i in range(uint64(offsets[r]), uint64(offsets[r + 1])):
+            total += values[i]
         y[r] = total
 
 

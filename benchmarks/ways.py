@@ -17,7 +17,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 import pxl
 from benchmarks import peers
 from benchmarks.formulas import (
-    TORCH,
     WINDOW,
     histogram,
     hits,
@@ -26,6 +25,7 @@ from benchmarks.formulas import (
     row_sums,
 )
 from benchmarks.harness import optional
+from benchmarks.torch_forms import TORCH
 from benchmarks.workloads import KERNELS_FILE
 
 _SCRIPT = """
@@ -80,11 +80,20 @@ class Call:
         return call
 
     def usual_peers(self, gpu):
-        each = peers.usual(self.workload, gpu, self.out)
-        return {name: functools.partial(self._with_peer, peer) for name, peer in each.items()}
+        workload, inputs = self.workload, self.inputs
+        if gpu:
+            each = peers.on_gpu(workload)
+        else:
+            each = peers.on_cpu(workload, self._one_call(inputs), self.out)
+            inputs = inputs if workload.layout == "memmap" else peers.aligned(inputs)
+        return {n: functools.partial(self._with_peer, peer, inputs) for n, peer in each.items()}
 
-    def _with_peer(self, peer, keep=False):
-        return peer(self.inputs, self.out)
+    def _one_call(self, inputs):
+        """The inputs that a peer is given at a time."""
+        return inputs
+
+    def _with_peer(self, peer, inputs, keep=False):
+        return peer(inputs, self.out)
 
     def on_dask(self, gpu):
         """pxl's call and its peers', each on the same chunks, or None if this way has none."""
@@ -96,9 +105,11 @@ class Call:
 
         rows = max(max(x.nbytes // 16, 1 << 20) // x[:1].nbytes, 1)
         chunked = da.from_array(x, (rows, *x.shape[1:]), name=False).persist()
-        ours, each = pxl.dask.map(workload.function()), peers.usual(workload, gpu, self.out)
-        if "Numba" in each:  # Dask has the threads
-            each["Numba"] = peers.with_numba(workload, self.out, parallel=False, tuned=True)
+        ours = pxl.dask.map(workload.function())
+        if gpu:
+            each = peers.on_gpu(workload)
+        else:  # Dask has the threads
+            each = peers.on_cpu(workload, [x[:rows]], self.out, threads=False)
 
         # Results stay as chunks: joining them is one thread's copy, and would hide the rest.
         def with_pxl(keep=False):
@@ -129,8 +140,8 @@ class Allocating(Call):
         super().__init__(workload, inputs, out)
         self.kwargs = {}
 
-    def _with_peer(self, peer, keep=False):
-        return peer(self.inputs, None)
+    def _with_peer(self, peer, inputs, keep=False):
+        return peer(inputs, None)
 
 
 class Resident(Call):
@@ -167,8 +178,11 @@ class Streaming(Call):
 
     name = "imap"
 
-    def _blocks(self):
-        (x,) = self.inputs
+    def _one_call(self, inputs):
+        return [next(self._blocks(inputs))]
+
+    def _blocks(self, inputs):
+        (x,) = inputs
         rows = max(min(x.nbytes // 4, 16 << 20) // x[:1].nbytes, 1)
         return (x[at : at + rows] for at in range(0, len(x), rows))
 
@@ -176,7 +190,7 @@ class Streaming(Call):
         m = self._map(rt)
 
         def call(keep=False):
-            with m.imap(self._blocks()) as results:
+            with m.imap(self._blocks(self.inputs)) as results:
                 return _joined([y for y in results if keep])
 
         return call
@@ -185,13 +199,13 @@ class Streaming(Call):
         m = self._map(rt)
 
         async def call(keep=False):
-            async with m.imap(self._blocks()) as results:
+            async with m.imap(self._blocks(self.inputs)) as results:
                 return _joined([y async for y in results if keep])
 
         return call
 
-    def _with_peer(self, peer, keep=False):
-        results = (peer([block], None) for block in self._blocks())
+    def _with_peer(self, peer, inputs, keep=False):
+        results = (peer([block], None) for block in self._blocks(inputs))
         return _joined([y for y in results if keep])
 
 
@@ -232,9 +246,12 @@ class Submitting(Call):
 
         return call
 
-    def _with_peer(self, peer, keep=False):
+    def _one_call(self, inputs):
+        return [inputs[0][:1]]
+
+    def _with_peer(self, peer, inputs, keep=False):
         for row in range(len(self.out)):
-            self.out[row] = peer([self.inputs[0][row : row + 1]], None)[0]
+            self.out[row] = peer([inputs[0][row : row + 1]], None)[0]
         return self.out
 
 

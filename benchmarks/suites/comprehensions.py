@@ -108,6 +108,9 @@ def cases(quick):
 
 
 def run(bench):
+    every = list(cases(bench.quick))
+    if not (wanted := [case for case in every if bench.wants(case[0])]):
+        return
     module, torch, ratios = pxl.define(TEXT), optional("torch"), []
     device = "cuda" if bench.gpu and torch and torch.cuda.is_available() else "cpu"
     if torch:
@@ -116,9 +119,7 @@ def run(bench):
     def with_torch(form, *arrays):
         return form(torch, *(torch.from_numpy(a).to(device) for a in arrays)).cpu().numpy()
 
-    for label, name, arrays, forms, torch_form in cases(bench.quick):
-        if not bench.wants(label):
-            continue
+    for label, name, arrays, forms, torch_form in wanted:
         calls = {"pxl": bench.rt.map(module[name]), **{form.__name__: form for form in forms}}
         if torch:
             calls["torch"] = functools.partial(with_torch, torch_form)
@@ -132,4 +133,5 @@ def run(bench):
         if name != "product":
             ratios.append(ratio)
     needed = None if bench.gpu or bench.quick else 2
-    bench.geometric_mean("the paper's sizes / numpy", ratios, needed)
+    if len(wanted) == len(every):
+        bench.geometric_mean("the paper's sizes / numpy", ratios, needed)

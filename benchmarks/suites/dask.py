@@ -4,16 +4,10 @@ import numpy as np
 
 import pxl
 from benchmarks.harness import close_to, optional
+from benchmarks.other_forms import softmax_in_place as softmax
 from benchmarks.workloads import KERNELS
 
 ROW = 1024
-
-
-def softmax(x):
-    y = x - x.max(-1, keepdims=True)
-    np.exp(y, out=y)
-    y /= y.sum(-1, keepdims=True)
-    return y
 
 
 def rows(mib):
@@ -21,13 +15,14 @@ def rows(mib):
 
 
 def run(bench):
-    if not (da := optional("dask.array")):
+    sizes = [(8, 2)] if bench.quick else [(64, 1), (256, 16), (512, 128)]
+    cases = {f"dask, {total} MiB in chunks of {chunk}": (total, chunk) for total, chunk in sizes}
+    cases = {name: size for name, size in cases.items() if bench.wants(name)}
+    if not cases or not (da := optional("dask.array")):
         return
     function = KERNELS["softmax"]
     ours, by_hand = pxl.dask.map(function), pxl.sync.map(function)
-    for total, chunk in [(8, 2)] if bench.quick else [(64, 1), (256, 16), (512, 128)]:
-        if not bench.wants(name := f"dask, {total} MiB in chunks of {chunk}"):
-            continue
+    for name, (total, chunk) in cases.items():
         data = rows(total)
         x = da.from_array(data, chunks=(chunk * len(data) // total, ROW), name=False).persist()
         check = close_to(softmax(data), atol=1e-8)

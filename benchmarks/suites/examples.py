@@ -15,14 +15,13 @@ import pxl
 from benchmarks.harness import close_to, optional
 from examples import detector_frames, kmeans, large_image, log_search, monte_carlo, nearest_service
 
-parallel = numba.njit(parallel=True, fastmath=True)
+parallel = numba.njit(parallel=True, fastmath=True, error_model="numpy")
 
 
 def run(bench):
-    cupy = optional("cupy") if bench.gpu else None
     for case in (detector, image, service, pricing, logs, clustering):
         if bench.wants(name := case.__doc__):
-            case(bench, name, cupy)
+            case(bench, name, optional("cupy") if bench.gpu else None)
 
 
 @parallel

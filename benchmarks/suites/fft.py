@@ -16,12 +16,15 @@ FRAME, HOP = 1024, 256
 
 
 def run(bench):
+    lengths = (1024,) if bench.quick else (256, 1000, 1024, 4096)
+    lengths = [n for n in lengths if bench.wants(f"rfft {n}")]
+    if not lengths and not bench.wants("spectrogram"):
+        return
     size = 1 << (18 if bench.quick else 26 if bench.gpu else 24)
     samples = np.random.default_rng(0).standard_normal(size, np.float32)
     cupy = optional("cupy") if bench.gpu else None
-    for n in (1024,) if bench.quick else (256, 1000, 1024, 4096):
-        if bench.wants(f"rfft {n}"):
-            transform(bench, samples[: size // n * n].reshape(-1, n), cupy)
+    for n in lengths:
+        transform(bench, samples[: size // n * n].reshape(-1, n), cupy)
     if bench.wants("spectrogram"):
         spectrogram(bench, samples[: size // 4], cupy)
 
@@ -34,6 +37,8 @@ def transform(bench, x, cupy):
     peers = {"scipy": lambda: scipy.fft.rfft(x, workers=-1)}
     if cupy:
         peers["cupy"] = lambda: cupy.fft.rfft(cupy.asarray(x)).get()
+    if not bench.gpu and (torch := optional("torch")):
+        peers["PyTorch"] = lambda: torch.fft.rfft(torch.from_numpy(x)).numpy()
     needed = {"cupy": 3} if bench.gpu else {"scipy": 1}
     bench.compare(f"rfft {n}", lambda: m(x), peers, check, nbytes=x.nbytes, needed=needed)
     if cupy and n == FRAME:

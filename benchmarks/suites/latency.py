@@ -6,9 +6,8 @@ from time import perf_counter
 
 import numpy as np
 
-import pxl
 from benchmarks.by_hand import ByHand
-from benchmarks.faces import in_each_loop
+from benchmarks.faces import LOOPS, in_each_face, wanted_faces
 from benchmarks.harness import close_to, settle_heap
 from benchmarks.workloads import KERNELS
 
@@ -17,6 +16,8 @@ CHECK = close_to(2 * X + 1)
 
 
 def run(bench):
+    if not (faces := wanted_faces(bench, "4 KiB", "submit, 1,000 callers")):
+        return
     hand, m = ByHand(bench.rt), bench.rt.map(KERNELS["scale"])
     usual = hand.round_trip()
     bench.compare(
@@ -27,8 +28,9 @@ def run(bench):
         needed={"pyopencl": 1},
     )
 
-    async def body(face, rt, to_thread, together):
-        await one_at_a_time(bench, face, rt.map(KERNELS["scale"]), lambda x: to_thread(usual, x))
+    async def body(face):
+        scale, rows = face.rt.map(KERNELS["scale"]), face.rt.map(KERNELS["scale_row"])
+        await one_at_a_time(bench, face.name, scale, lambda x: face.to_thread(usual, x))
         own = threading.local()
 
         def one_launch(x):
@@ -36,14 +38,11 @@ def run(bench):
                 own.call = hand.round_trip()
             return own.call(x)
 
-        rows = pxl.Module(
-            "team task scale(in float x[N], out float y[N]) { pxl_each(i, N) y[i] = 2 * x[i] + 1; }"
-        )
         await many_callers(
-            bench, face, rt.map(rows["scale"]).submit, lambda x: to_thread(one_launch, x), together
+            bench, face.name, rows.submit, lambda x: face.to_thread(one_launch, x), face.together
         )
 
-    in_each_loop(bench, body)
+    in_each_face(bench, body, [face for face in faces if face in LOOPS])
 
 
 async def one_at_a_time(bench, face, ours, theirs):

@@ -18,7 +18,7 @@ assert pxl.sync.map(module["scale"])(np.ones(1000, np.float32)).sum() == 3000
 """
 NUMBA = """
 import numba, numpy as np
-@numba.njit(parallel=True, fastmath=True, cache=True)
+@numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)
 def scale(x):
     y = np.empty_like(x)
     for i in numba.prange(len(x)):

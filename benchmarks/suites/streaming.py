@@ -1,20 +1,19 @@
 """imap, chains, and memory as the input grows."""
 
 import functools
-import statistics
 import subprocess
 import sys
-from time import perf_counter
 
 import numpy as np
 
 import pxl
-from benchmarks.faces import in_each_loop
+from benchmarks.faces import FACES, from_async_generator, in_each_face
 from benchmarks.formulas import softmax
-from benchmarks.harness import close_to, spoil
+from benchmarks.harness import close_to, settled, spoil
 from benchmarks.workloads import KERNELS, LAYOUTS, Workload
 
 MIB = 1 << 20
+SOURCES = {"a generator": iter, "a list": list, "an async generator": from_async_generator}
 
 PEAK = """
 import sys
@@ -39,72 +38,65 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 
 def run(bench):
-    if bench.wants("imap"):
-        blocks(bench)
-    if bench.wants("chain"):
+    blocks(bench)
+    if bench.wants("three-stage chain"):
         chain(bench)
     for source in ("stream", "store") if sys.platform == "linux" else ():
         if bench.wants(name := f"peak memory, tenfold {source}"):
             peak(bench, name, source)
 
 
+def wanted_sources(bench, face, first_use):
+    """By the name of its row, each source that this face has and that is wanted."""
+    if first_use and not bench.gpu:  # only a GPU minds whether pxl has seen the memory before
+        return {}
+    ending = f"first use, {face}" if first_use else face
+    return {
+        name: source
+        for kind, source in SOURCES.items()
+        if bench.wants(name := f"imap over 16 MiB blocks from {kind}, {ending}")
+        and not (source is from_async_generator and face == "blocking")
+        and not (source is list and (first_use or face != "blocking"))
+    }
+
+
 def blocks(bench):
-    """Each face's `imap` against one call under the blocking face, on the same array."""
+    """`imap` against one call on the same array, in turns under the same face."""
+    faces = [f for f in FACES if wanted_sources(bench, f, False) or wanted_sources(bench, f, True)]
+    if not faces:
+        return
     workload = Workload(softmax, (1024,))
     (x,), out, check = workload.data((32 if bench.quick else 1024) * MIB)
-    m, rows = workload.map(bench.rt), 16 * MIB // x[0].nbytes
-    starts = range(0, len(x), rows)
+    rows = 16 * MIB // x[0].nbytes
 
-    def generator(array=x):
-        return (array[start : start + rows] for start in starts)
+    async def compare(face, array, sources, needed):
+        m = workload.map(face.rt)
 
-    def stream(source, keep=False):
-        with m.imap(source()) as results:
-            for start, y in zip(starts, results, strict=True):
-                if keep:
-                    out[start : start + rows] = y
-        return out
+        def stream(source, keep=False):
+            parts = (array[start : start + rows] for start in range(0, len(array), rows))
+            return face.imap(m, source(parts), keep)
 
-    def report(name, seconds, one_call):
-        label, needed = f"imap over 16 MiB blocks from {name}", {"one call": 0.9}
-        bench.ratios(label, seconds, {"one call": one_call}, nbytes=x.nbytes, needed=needed)
-
-    def compare(one_call, sources):
         calls = {name: functools.partial(stream, source) for name, source in sources.items()}
         for call in calls.values():
-            spoil(out)
-            check(call(keep=True))
-        for _ in range(3):  # which gets what can be pinned pinned
-            one_call()
-        times = bench.time({"one call": one_call, **calls}, seconds=0.5 if bench.gpu else 2)
-        for name in calls:
-            report(name, times[name], times["one call"])
-        return times["one call"]
-
-    sources = {"a generator": generator, "a list": lambda: list(generator())}
-    one_call = compare(lambda: m(x, out=out), sources)
-    if bench.gpu:  # where it matters that pxl has not seen the memory before
-        fresh = LAYOUTS["first use"](x)
-        compare(lambda: m(fresh, out=out), {"a generator, first use": lambda: generator(fresh)})
-
-    async def async_generator():
-        for block in generator():
-            yield block
-
-    async def awaited(face, rt, *_):
-        m, samples = workload.map(rt), []
+            check(np.concatenate(await call(keep=True), out=out))
+            await call()  # keeping every result left pxl with no memory to use again
         spoil(out)
-        for turn in range(2 if bench.quick else 9):
-            began, places = perf_counter(), iter(starts)
-            async with m.imap(async_generator()) as results:
-                async for y in results:
-                    if not turn:
-                        out[(start := next(places)) : start + rows] = y
-            samples.append(perf_counter() - began)
+        one_call = functools.partial(m, array, out=out)
+        for _ in range(3):  # which gets what can be pinned pinned
+            await settled(one_call())
         check(out)
-        report(f"an async generator, {face}", statistics.median(samples[-5:]), one_call)
+        times = await bench.in_turns({"one call": one_call, **calls}, 0.4 if bench.gpu else 2)
+        for name in calls:
+            peer, target = {"one call": times["one call"]}, {"one call": needed}
+            bench.ratios(name, times[name], peer, nbytes=x.nbytes, needed=target)
 
-    in_each_loop(bench, awaited)
+    async def body(face):
+        if sources := wanted_sources(bench, face.name, first_use=True):
+            await compare(face, LAYOUTS["first use"](x.copy()), sources, 0.8)
+        if sources := wanted_sources(bench, face.name, first_use=False):
+            await compare(face, x, sources, 0.9)
+
+    in_each_face(bench, body, faces)
 
 
 def chain(bench):

@@ -1,7 +1,7 @@
 """Every feature through every face that has it, on shapes and sizes from 4 KiB to 2 GiB.
 
-Each line has a ratio to the best usual peer for each face, and then the blocking face's ratio to a
-peer tuned by hand and to the hardware's limit.
+Each line has a ratio to the best peer for each face, and then the blocking face's ratio to the
+hardware's limit and, on a GPU, to CuPy tuned by hand.
 """
 
 import contextlib
@@ -9,9 +9,9 @@ import statistics
 from time import perf_counter
 
 from benchmarks import formulas as f
-from benchmarks import peers
-from benchmarks.faces import in_each_loop
-from benchmarks.harness import settle_heap, spoil
+from benchmarks import fused
+from benchmarks.faces import LOOPS, in_each_face
+from benchmarks.harness import optional, settle_heap, spoil
 from benchmarks.limits import Limits
 from benchmarks.ways import Allocating, Call, Command, Resident, Streaming, Submitting
 from benchmarks.workloads import Workload
@@ -49,22 +49,30 @@ SECONDS = 0.06
 
 
 def run(bench):
-    sizes = dict(list(SIZES.items())[: 1 if bench.quick else None])
-    limits = Limits(bench.rt, max(sizes.values()) * 65 // 64)
+    lines = list(wanted_lines(bench))
+    if not lines:
+        return
+    limits = Limits(bench.rt, max(nbytes for *_, nbytes in lines) * 65 // 64)
+    best = {}  # at the largest size, only the peers that won at the size before are timed
+    for name, workload, way, nbytes in lines:
+        settle_heap()
+        inputs, out, check = workload.data(nbytes)
+        winners = best.setdefault((workload, way), {})
+        line = Line(bench, name, check, sum(x.nbytes for x in inputs), winners)
+        line.measure(way(workload, inputs, out), limits)
+        del inputs, out, check, line
+
+
+def wanted_lines(bench):
     for workload, way in CASES:
-        best = {}  # at the largest size, only the peers that won at the size before are timed
-        for label, nbytes in sizes.items():
+        for label, nbytes in list(SIZES.items())[: 1 if bench.quick else None]:
             name = ", ".join(filter(None, [workload.name, way.name, label]))
             too_small = workload.row and 4 * workload.row[0] > nbytes
             slow = way is Submitting or (workload.formula is f.collatz and not bench.gpu)
             too_large = slow and nbytes > 1 << 30  # minutes of the same
             no_different = workload.layout == "first use" and not bench.gpu
             if bench.wants(name) and not (too_small or too_large or no_different):
-                settle_heap()
-                inputs, out, check = workload.data(nbytes)
-                line = Line(bench, name, check, sum(x.nbytes for x in inputs), best)
-                line.measure(way(workload, inputs, out), limits)
-                del inputs, out, check, line
+                yield name, workload, way, nbytes
 
 
 class Line:
@@ -74,22 +82,17 @@ class Line:
 
     def measure(self, way, limits):
         bench, workload = self._bench, way.workload
-        tuned = (
-            {}
-            if way.resident and bench.gpu
-            else peers.tuned(workload, bench.gpu, way.inputs, way.out)
-        )
-        tuned = {
-            ("tuned", name): lambda keep=False, call=call: call() for name, call in tuned.items()
-        }
+        tuned = {}
+        if bench.gpu and not way.resident and optional("cupy"):
+            tuned["tuned"] = fused.pipelined(workload, way.inputs, way.out)
         limit, at_limit = limits.call(self._nbytes, max(way.out.nbytes, 4), way.resident)
         usual = way.usual_peers(bench.gpu)
         times, peer = self._contest(
             "blocking", way.blocking(bench.rt), usual, tuned, limit=at_limit
         )
 
-        async def awaited(face, rt, _, together):
-            call, samples = await way.awaited(rt, together), []
+        async def awaited(face):
+            call, samples = await way.awaited(face.rt, face.together), []
             spoil(way.out)
             self._check(await call(keep=True))
             count = min(max(int(SECONDS / times["pxl"]), 3 if times["pxl"] < 0.3 else 1), 1000)
@@ -97,17 +100,16 @@ class Line:
                 began = perf_counter()
                 await call()
                 samples.append(perf_counter() - began)
-            self._report(face, statistics.median(samples[-count:]), peer, times[peer], 1)
+            self._report(face.name, statistics.median(samples[-count:]), peer, times[peer], 1)
 
-        in_each_loop(bench, awaited)
+        in_each_face(bench, awaited, LOOPS)
         if on_dask := way.on_dask(bench.gpu):
             self._contest("Dask", *on_dask, {})
         if workload in COMMANDS and type(way) is Call:
             with contextlib.closing(Command(workload, way.inputs[0], bench.gpu)) as command:
                 self._contest("command", command.ours, command.peers, {})
         if tuned:
-            fastest = min(tuned, key=times.get)
-            self._report("tuned", times["pxl"], fastest[1], times[fastest], None)
+            self._report("tuned", times["pxl"], "CuPy", times["tuned"], None)
         self._report("limit", times["pxl"], limit, times["limit"], None)
 
     def _contest(self, face, ours, usual, others, **unchecked):

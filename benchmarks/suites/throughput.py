@@ -7,12 +7,16 @@ import numpy as np
 
 import pxl
 from benchmarks.by_hand import ByHand
-from benchmarks.formulas import TORCH, gelu, layer_norm, scale, softmax
-from benchmarks.harness import optional
-from benchmarks.peers import bound, usual
+from benchmarks.faces import in_each_face, wanted_faces
+from benchmarks.formulas import gelu, layer_norm, scale, softmax
+from benchmarks.harness import optional, settled, spoil
+from benchmarks.peers import aligned, bound, on_cpu, on_gpu, with_cupy
+from benchmarks.torch_forms import TORCH
 from benchmarks.workloads import KERNELS, UNLIKE, Workload
 
 MIB = 1 << 20
+# A memory limit keeps pxl from pinning the arrays, so that every call is like their first.
+FIRST_USE_LIMIT = 4 << 30
 BUS_BOUND = [Workload(gelu), Workload(softmax, (1024,))]
 
 
@@ -22,6 +26,7 @@ def run(bench):
         return
     for workload in BUS_BOUND:
         across_the_bus(bench, workload)
+        first_use(bench, workload)
     pinned(bench, Workload(scale))
     for formula, width in [
         (softmax, 1024),
@@ -40,7 +45,8 @@ def on_a_cpu(bench):
         if not bench.wants(workload.name):
             continue
         inputs, out, check = workload.data(nbytes)
-        m, peers = workload.map(bench.rt), bound(usual(workload, False, out), inputs, out)
+        m = workload.map(bench.rt)
+        peers = bound(on_cpu(workload, inputs, out), aligned(inputs), out)
         ours = functools.partial(m, *inputs, out=out)
         ratios = bench.compare(
             workload.name, ours, peers, check, nbytes=nbytes, needed={"Numba": bench.intel or None}
@@ -57,19 +63,22 @@ def on_a_cpu(bench):
             bench.ratios(
                 workload.name, times["pxl"], peer, nbytes=nbytes, needed={"launch by hand": 0.95}
             )
-    bench.geometric_mean("mean / Numba", over_numba, 3 if bench.intel else None)
-    bench.geometric_mean("mean / the best peer for each", over_best, 2 if bench.intel else None)
+    if len(over_best) == len(UNLIKE):  # a mean of fewer would pass for the headline
+        bench.geometric_mean("mean / the best peer for each", over_best, 2 if bench.intel else None)
+        bench.geometric_mean("mean / Numba", over_numba, 3 if bench.intel else None)
 
 
 def across_the_bus(bench, workload):
-    # A memory limit keeps pxl from pinning the arrays, so that every call is like their first.
-    for use, limit in [("first use", 4 << 30), ("reused", None)]:
-        for mib, needed in [(4, None)] if bench.quick else [(64, 3), (1024, 5)]:
-            if not bench.wants(name := f"{workload.name}, {mib} MiB, {use}"):
+    for use, limit, large in [("first use", FIRST_USE_LIMIT, 4.5), ("reused", None, 5)]:
+        for mib, needed in [(4, None)] if bench.quick else [(64, 3), (1024, large)]:
+            name = f"{workload.name}, {mib} MiB, {use}"
+            kinds = [kind for kind in ("out=", "allocated") if bench.wants(f"{name}, {kind}")]
+            if not kinds:
                 continue
             (x,), out, check = workload.data(mib * MIB)
-            for kind, target, goal in [("out=", out, needed), ("allocated", None, 5)]:
-                peers = bound(usual(workload, True, out), [x], target)
+            for kind in kinds:
+                target, goal = (out, needed) if kind == "out=" else (None, 5)
+                peers = bound(on_gpu(workload), [x], target)
                 with pxl.sync.open_runtime(**bench.options, memory_limit=limit) as rt:
                     ours = functools.partial(workload.map(rt), x, out=target)
                     for _ in range(3):
@@ -84,8 +93,30 @@ def across_the_bus(bench, workload):
                     )
 
 
+def first_use(bench, workload):
+    """The largest first use again, under each face in turn with the usual CuPy."""
+    name = f"{workload.name}, 1 GiB at first use"
+    if not (faces := wanted_faces(bench, name)) or not optional("cupy"):
+        return
+    (x,), out, check = workload.data((4 if bench.quick else 1024) * MIB)
+    theirs = functools.partial(with_cupy(workload), [x], out)
+    check(theirs())
+
+    async def body(face):
+        ours = functools.partial(workload.map(face.rt), x, out=out)
+        spoil(out)
+        for _ in range(2):
+            await settled(ours())
+        check(out)
+        times = await bench.in_turns({"pxl": ours, "CuPy": theirs}, seconds=0.4)
+        label = f"{name}, {face.name}"
+        bench.ratios(label, times.pop("pxl"), times, nbytes=x.nbytes, needed={"CuPy": 4.5})
+
+    in_each_face(bench, body, faces, memory_limit=FIRST_USE_LIMIT)
+
+
 def pinned(bench, workload):
-    if not (cupy := optional("cupy")) or not bench.wants("rt.empty"):
+    if not bench.wants("rt.empty arrays") or not (cupy := optional("cupy")):
         return
     import cupyx
 
@@ -119,7 +150,7 @@ def pinned(bench, workload):
 
 
 def resident(bench, workload):
-    if not (torch := optional("torch")) or not bench.wants(name := f"resident {workload.name}"):
+    if not bench.wants(name := f"resident {workload.name}") or not (torch := optional("torch")):
         return
     (x,), out, check = workload.data((4 if bench.quick else 512) * MIB)
     copies = 1 if bench.quick else 8  # so that the kernel's time, not the launch's, is what counts
@@ -139,13 +170,12 @@ def resident(bench, workload):
 
 
 def waiting(bench):
-    m = bench.rt.map(KERNELS["spin"])
     for name, tasks, steps in [
         ("one long kernel", 1 << 16, 40_000_000),
         ("many batches", 1 << 28, 50_000),
     ]:
         if bench.wants(label := f"CPU used while waiting on {name}") and not bench.quick:
-            out = bench.rt.device_empty(tasks)
+            m, out = bench.rt.map(KERNELS["spin"]), bench.rt.device_empty(tasks)
             m(1, out=out)
             began, cpu = time.perf_counter(), time.process_time()
             m(steps, out=out)
