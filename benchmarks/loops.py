@@ -14,14 +14,14 @@ from numba import get_num_threads, njit, prange, uint64
 from benchmarks.formulas import CENTRES, WEIGHTS, WINDOW
 
 THREADS = get_num_threads()
-COLUMNS = np.ascontiguousarray(CENTRES.T)
+TILE = 256
 SQUARES = (CENTRES * CENTRES).sum(1)
 N = None  # the length of a row, which `compiled` makes a constant, as pxl does
 
 
 def forms(name):
     """The loops for a formula, by what sets each apart."""
-    others = {"gelu": {"by exp": gelu_by_exp}, "nearest": {"by products": nearest_by_products}}
+    others = {"gelu": {"by exp": gelu_by_exp}, "nearest": {"by tiles": nearest_by_tiles}}
     return {"": globals()[name], **others.get(name, {})}
 
 
@@ -95,18 +95,26 @@ def nearest(points, distance):
         distance[p] = least
 
 
-def nearest_by_products(points, distance):
-    """Expands the square. The loop over the centres is then the one that is vectorised."""
-    for p in prange(len(points)):
-        least, own = f(1e30), f(0)
-        for k in range(len(SQUARES)):
-            product = f(0)
+def nearest_by_tiles(points, distance):
+    """Expands the square, and transposes each tile so that the loop over points is vectorised."""
+    for tile in prange(-(-len(points) // TILE)):
+        some, results = points[tile * TILE :][:TILE], distance[tile * TILE :][:TILE]
+        columns, least = np.empty((N, TILE), np.float32), np.empty(TILE, np.float32)
+        for p in range(len(some)):
+            least[p] = 1e30
             for i in range(N):
-                product += points[p, i] * COLUMNS[i, k]
-            least = min(least, SQUARES[k] - f(2) * product)
-        for i in range(N):
-            own += points[p, i] * points[p, i]
-        distance[p] = least + own
+                columns[i, p] = some[p, i]
+        for k in range(len(CENTRES)):
+            for p in range(len(some)):
+                product = f(0)
+                for i in range(N):
+                    product += columns[i, p] * CENTRES[k, i]
+                least[p] = min(least[p], SQUARES[k] - f(2) * product)
+        for p in range(len(some)):
+            own = f(0)
+            for i in range(N):
+                own += columns[i, p] * columns[i, p]
+            results[p] = least[p] + own
 
 
 def collatz(start, steps):

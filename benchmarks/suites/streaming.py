@@ -50,11 +50,12 @@ def wanted_sources(bench, face, first_use):
     """By the name of its row, each source that this face has and that is wanted."""
     if first_use and not bench.gpu:  # only a GPU minds whether pxl has seen the memory before
         return {}
-    ending = f"first use, {face}" if first_use else face
+    ending = ", first use" if first_use else ""
+    ending += "" if face == "blocking" else f", {face}"
     return {
         name: source
         for kind, source in SOURCES.items()
-        if bench.wants(name := f"imap over 16 MiB blocks from {kind}, {ending}")
+        if bench.wants(name := f"imap over 16 MiB blocks from {kind}{ending}")
         and not (source is from_async_generator and face == "blocking")
         and not (source is list and (first_use or face != "blocking"))
     }

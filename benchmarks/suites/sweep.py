@@ -86,9 +86,8 @@ class Line:
         if bench.gpu and not way.resident and optional("cupy"):
             tuned["tuned"] = fused.pipelined(workload, way.inputs, way.out)
         limit, at_limit = limits.call(self._nbytes, max(way.out.nbytes, 4), way.resident)
-        usual = way.usual_peers(bench.gpu)
         times, peer = self._contest(
-            "blocking", way.blocking(bench.rt), usual, tuned, limit=at_limit
+            "blocking", way.blocking(bench.rt), way.usual_peers(bench.gpu), tuned, limit=at_limit
         )
 
         async def awaited(face):
