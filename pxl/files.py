@@ -19,7 +19,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it must not hide the error that left the file behind
+            partial.unlink()
 
 
 def cache_folder(name: str) -> Path:

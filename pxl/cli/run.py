@@ -69,34 +69,38 @@ def run(
     written = signature.having(*WRITTEN)
     words = _assign(inputs or [], signature.inputs, "input", signature)
     paths = _output_paths(_assign(outputs or [], written, "-o", signature))
-    values = {p.name: _value(p, words[p.name]) for p in signature.inputs}
     shape, group = _shape("--tasks", tasks), _shape("--local-size", local_size)
-    specs = function.infer(**values, tasks=shape, extents=sizes)
     if profile:
         check_suffix(profile)
         _check_place(profile)
 
-    with contextlib.ExitStack() as stack:
+    def compute(files: npy.Files) -> pxl.Profile:
+        values = {p.name: _value(files, p, words[p.name]) for p in signature.inputs}
+        specs = function.infer(**values, tasks=shape, extents=sizes)
         for parameter in written:
             name, dtype = parameter.name, parameter.element.dtype
             model = specs[name] if name in specs else values[name]
-            array = stack.enter_context(npy.writing(paths[name], model.shape, dtype))
+            array = files.create(paths[name], model.shape, dtype)
             if name not in specs:  # it is changed in place, and the input file must not be
                 array[...] = model
             values[name] = array
-        # Entered last, so that it has finished with the arrays before their files are renamed.
-        runtime = stack.enter_context(pxl.sync.open_runtime(device=device))
-        m = runtime.map(function, extents=sizes, batch_size=batch_size, fail_fast=True)
-        if function.recipe.channels:
-            m.on_message = _print_messages
-        if sys.stderr.isatty() if progress is None else progress:
-            m.on_progress = stack.enter_context(_progress_bar(function.name))
-        if profile:
-            m.enable_profiling()
-        m.set_output(**{name: values.pop(name) for name in specs})
-        m(**values, tasks=shape, local_size=group)
+        with contextlib.ExitStack() as stack:
+            runtime = stack.enter_context(pxl.sync.open_runtime(device=device))
+            m = runtime.map(function, extents=sizes, batch_size=batch_size, fail_fast=True)
+            if function.recipe.channels:
+                m.on_message = _print_messages
+            if sys.stderr.isatty() if progress is None else progress:
+                m.on_progress = stack.enter_context(_progress_bar(function.name))
+            if profile:
+                m.enable_profiling()
+            m.set_output(**{name: values.pop(name) for name in specs})
+            m(**values, tasks=shape, local_size=group)
+        return m.profile
+
+    with npy.Files() as files:
+        events = compute(files)
     if profile:
-        m.profile.export(profile)
+        events.export(profile)
 
 
 def _choose(module: pxl.Module, file: str, name: str) -> pxl.Function:
@@ -152,10 +156,10 @@ def _check_place(path: Path) -> None:
         raise ValueError(f"cannot write {path}: it is not a regular file")
 
 
-def _value(parameter: pxl.Parameter, word: str) -> Any:
+def _value(files: npy.Files, parameter: pxl.Parameter, word: str) -> Any:
     """An array from a file, or the number or list that the word spells."""
     if parameter.role in WRITTEN or word.lower().endswith(".npy") or Path(word[:255]).is_file():
-        array = npy.read(Path(word))
+        array = files.read(Path(word))
         if parameter.role in WRITTEN:
             check_array(attrs.evolve(parameter, role=pxl.Role.IN), array)
         return array
