@@ -1,12 +1,16 @@
 """Device tests run on every driver present, by both data paths."""
 
+import getpass
 import os
+import subprocess
+import sys
 import tempfile
+import textwrap
 
 import pytest
 
 # Before any driver loads: tests must not see the user's tuning results.
-os.environ["PXL_CACHE_DIR"] = os.path.join(tempfile.gettempdir(), f"pxl-tests-{os.getuid()}")
+os.environ["PXL_CACHE_DIR"] = os.path.join(tempfile.gettempdir(), f"pxl-tests-{getpass.getuser()}")
 
 import pxl
 
@@ -34,6 +38,40 @@ def pytest_report_header():
 def pytest_sessionstart():
     if not DRIVERS:
         pytest.exit("The tests need an OpenCL driver: run `pxl devices` for advice.", returncode=1)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The short set runs with few packages installed, so other files must not even be imported."""
+    if config.option.markexpr == "short" and collection_path.match("test_*.py"):
+        return b"mark.short" not in collection_path.read_bytes() or None
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"driver", "path", "options"} & set(item.fixturenames):
+            item.add_marker("device")
+
+
+@pytest.fixture
+def program():
+    """Runs Python in a new process, with `os`, `np` and `pxl` imported, and returns its output."""
+
+    def run(code, before="", **variables):
+        source = "\n".join(map(textwrap.dedent, [before, "import os, numpy as np, pxl", code]))
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        done = subprocess.run(
+            [sys.executable, "-c", source],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture(scope="session", params=DRIVERS)

@@ -225,7 +225,7 @@ class Batch:
             set_argument(kernel, index, self._values[key])
         self.launched = True
         for launch in launches(self._route, self._job.plan, step, count, start):
-            self._lane.launch(kernel, launch)
+            self._lane.launch(step.program, kernel, launch)
         step.program.spare.append(kernel)
 
 

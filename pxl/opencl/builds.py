@@ -31,8 +31,13 @@ def build(
     `binaries` are a module's own, and gain this one. pyopencl's `Program.build` is passed over
     because it warns about clean builds, waits on stale lock files, and trusts damaged entries.
     """
-    flags = " ".join(["-w"] * ("-Werror" not in options) + list(options)).encode()
+    quiet = [] if "-Werror" in options else ["-w"]
+    flags = " ".join([*quiet, *options, *device.build_options]).encode()
     key = hashlib.sha256(repr((device.identity, source, flags)).encode()).hexdigest()
+    if device.orders_launches:
+        # PoCL tells kernels apart by their preprocessed source and their options. With this, two
+        # that pxl sees as different, or as on different contexts, are different to PoCL too.
+        flags += f" -DPXL_BUILD_{key}_{len(device.slices)}".encode()
     whole = device.slices == [device.raw]
     on_disk = whole and not device.caches_builds
     binary = binaries.get(key) if whole else None

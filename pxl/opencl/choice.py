@@ -9,7 +9,8 @@ import attrs
 
 from pxl.errors import DeviceError, Error
 from pxl.opencl.builds import build
-from pxl.opencl.drivers import Device, all_devices, install_advice
+from pxl.opencl.drivers import Device, all_devices
+from pxl.opencl.loader import install_advice
 
 
 @attrs.frozen
@@ -68,6 +69,7 @@ def _matching(word: str) -> list[Device]:
     named = [d for d in listed if name in ("", "all", d.kind, d.vendor.lower())]
     named = named or [d for d in listed if name in repr(d).lower()]
     found = [d for d in named if d.kind == "gpu" and not _problem(d)]
+    found = [d for d in found if not d.is_second_hand] or found
     if name == "all" or not found:  # CPU drivers all drive the same cores, so one is enough
         found += next(([d] for d in named if d.kind == "cpu" and not _problem(d)), [])
     if found := found[int(number) :][:1] if number else found:

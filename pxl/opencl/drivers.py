@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.metadata
 import os
-import platform
-import sys
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -16,6 +14,7 @@ import pyopencl as cl
 
 from pxl.errors import DeviceError
 from pxl.functions.teams import Target
+from pxl.opencl.loader import offering_installed_drivers
 from pxl.opencl.private import survive_a_broken_cache
 
 _lock = threading.RLock()
@@ -54,9 +53,8 @@ def reporting(doing: str) -> Iterator[None]:
 
 
 def device_error(doing: str, error: Exception) -> DeviceError:
-    hint = " The device may be out of memory: try a lower memory_limit." * isinstance(
-        error, cl.MemoryError
-    )
+    no_memory = isinstance(error, cl.MemoryError)
+    hint = " The device may be out of memory: try a lower memory_limit." if no_memory else ""
     return DeviceError(f"the OpenCL driver failed while {doing}: {error}.{hint}")
 
 
@@ -68,6 +66,8 @@ class Device:
         self.slices = list(slices) or [raw]
         self.name = " ".join(raw.name.split())
         platform_name = raw.platform.name
+        # Only the platform tells whose driver this is. PoCL's device takes the processor's name,
+        # and from version 4 it lists Intel's extensions.
         self.vendor = next(
             (short for mark, short in _VENDORS.items() if mark in platform_name), platform_name
         )
@@ -81,9 +81,7 @@ class Device:
         self.max_group: int = raw.max_work_group_size
         self.local_bytes: int = raw.local_mem_size
         cpu = self.kind == "cpu"
-        self.takes_pointers = cpu and bool(
-            _svm_capabilities(raw) & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
-        )
+        self.takes_pointers = cpu and _has_system_svm(raw)
         # PoCL's CPU devices use host memory as it is, at any alignment. Intel's would copy it.
         self.shares_memory = self.takes_pointers or (cpu and self.vendor == "PoCL")
         self.balances_cores = cpu and self.vendor == "Intel"  # PoCL deals work-groups in blocks
@@ -93,6 +91,14 @@ class Device:
         self.pins_in_place = self.vendor == "NVIDIA" or (cpu and self.vendor == "PoCL")
         self.caches_builds = self.vendor in ("PoCL", "NVIDIA", "Oclgrind")
         self.compiles_each_group_size = self.vendor == "PoCL"
+        pocl = _pocl_version(raw.platform.version)
+        # Built with assertions, as Debian's and Ubuntu's are, these abort in
+        # `pocl_release_dlhandle_cache` when launches of one kernel overlap and differ in size.
+        self.orders_launches = cpu and 0 < pocl < 6 and "Asserts" in raw.platform.version
+        # See `_find_devices`. This option keeps PoCL from reusing what it miscompiled before.
+        self.build_options = ("-DPXL_NO_REMAT",) if pocl >= 7 else ()
+        # PoCL can drive a GPU through CUDA, which lists that GPU a second time.
+        self.is_second_hand = not cpu and self.vendor == "PoCL"
         self.target = self._target()
         self._context: cl.Context | None = None
         self._partitions: dict[int, Device] = {}
@@ -102,7 +108,9 @@ class Device:
         extensions = raw.extensions.split()
         simd = max(raw.native_vector_width_float, 4) if cpu else 32
         subgroups: Literal["intel", "nvidia"] | None = None
-        if cpu and {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= set(extensions):
+        # Given the code for Intel's sub-groups, PoCL 7 crashes, and compiles for each new length.
+        needed = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"}
+        if cpu and self.vendor == "Intel" and needed <= set(extensions):
             subgroups = "intel"
         elif self.vendor == "NVIDIA" and raw.compute_capability_major_nv >= 7:
             subgroups = "nvidia"
@@ -119,6 +127,14 @@ class Device:
             simd=simd,
             subgroups=subgroups,
         )
+
+    def group_limit(self, kernel: cl.Kernel) -> int:
+        """The largest work-group for this kernel. Apple's are below what the device reports."""
+        if self.vendor == "NVIDIA":  # it says 256 of every kernel, and runs larger groups
+            return self.max_group
+        asked = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        limit: Any = kernel.get_work_group_info(asked, self.slices[0])
+        return max(int(limit), 1)
 
     @property
     def context(self) -> cl.Context:
@@ -156,11 +172,17 @@ _VENDORS = {
 }
 
 
-def _svm_capabilities(raw: cl.Device) -> int:
+def _pocl_version(platform_version: str) -> int:
+    """The major version, or 0 for another driver."""
+    match = re.search(r"\bpocl (\d+)", platform_version, re.IGNORECASE)
+    return int(match[1]) if match else 0
+
+
+def _has_system_svm(raw: cl.Device) -> bool:
     try:
-        return int(raw.svm_capabilities)
-    except cl.Error:  # before OpenCL 2
-        return 0
+        return bool(raw.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM)
+    except (cl.Error, AttributeError):  # a driver before OpenCL 2, or pyopencl's wheel for macOS
+        return False
 
 
 def all_devices() -> list[Device]:
@@ -175,8 +197,12 @@ def _find_devices() -> list[Device]:
     global _loaded_by
     _loaded_by = os.getpid()
     survive_a_broken_cache()
+    # PoCL 7 saves space by loading a value again where it is used, even after a store to it. Then
+    # `first = x[0]; for (...) x[i] -= first;` turns 5 6 7 8 into 0 6 7 8. It reads this variable
+    # whenever it compiles, which can be at any launch.
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
     found: dict[tuple[str, int], Device] = {}
-    with _offering_intel_wheel(), contextlib.suppress(cl.Error):
+    with offering_installed_drivers(), contextlib.suppress(cl.Error):
         for driver in cl.get_platforms():
             with contextlib.suppress(cl.Error):  # a driver without its hardware
                 for position, raw in enumerate(
@@ -187,47 +213,3 @@ def _find_devices() -> list[Device]:
     return sorted(
         found.values(), key=lambda device: (device.kind == "cpu", device.vendor != "Intel")
     )
-
-
-@contextlib.contextmanager
-def _offering_intel_wheel() -> Iterator[None]:
-    """The `.icd` file in Intel's wheel holds a placeholder, so names the library to the loader."""
-    try:
-        files = importlib.metadata.files("intel-opencl-rt") or []
-    except importlib.metadata.PackageNotFoundError:
-        files = []
-    libraries = [
-        str(file.locate()) for file in files if file.name in ("libintelocl.so", "intelocl64.dll")
-    ]
-    before = os.environ.get("OCL_ICD_FILENAMES")
-    if libraries:
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [before, libraries[0]]))
-    try:
-        yield
-    finally:  # the loader has read it, and child processes may use another environment
-        os.environ.pop("OCL_ICD_FILENAMES", None)
-        os.environ.update({} if before is None else {"OCL_ICD_FILENAMES": before})
-
-
-def install_advice() -> str:
-    """The command that gets this system a working driver."""
-    intel = "pip install intel-opencl-rt intel-cmplr-lib-rt (pxl's 'cpu' extra)"
-    if sys.platform == "darwin":
-        return "conda install -c conda-forge pocl"
-    if sys.platform == "win32":
-        return intel
-    try:
-        release = platform.freedesktop_os_release()
-    except OSError:
-        release = {}
-    family = f"{release.get('ID')} {release.get('ID_LIKE')}"
-    commands = {
-        "debian": "sudo apt install pocl-opencl-icd",
-        "fedora": "sudo dnf install pocl",
-        "arch": "sudo pacman -S pocl",
-        "suse": "sudo zypper install pocl",
-    }
-    pocl = next(
-        (c for name, c in commands.items() if name in family), "conda install -c conda-forge pocl"
-    )
-    return f"{intel}, or {pocl}" if platform.machine() == "x86_64" else pocl

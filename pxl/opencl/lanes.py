@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pxl.data.arrays import HostArray
 from pxl.opencl.copiers import Copiers, Copy, Part
 from pxl.opencl.drivers import Device
+from pxl.opencl.programs import Program
 from pxl.profiling.events import Kind, Row
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
@@ -124,8 +125,8 @@ class Lane(abc.ABC):
         self._note(cl.enqueue_copy(self.queue, copy, buffer, src_offset=offset, byte_count=nbytes))
         return copy  # type: ignore[no-any-return]
 
-    def launch(self, kernel: cl.Kernel, launch: tuple[Any, ...]) -> None:
-        self._note(cl.enqueue_nd_range_kernel(self.queue, kernel, *launch), Kind.KERNEL)
+    def launch(self, program: Program, kernel: cl.Kernel, launch: tuple[Any, ...]) -> None:
+        self._note(program.enqueue(self.queue, kernel, *launch), Kind.KERNEL)
 
     def is_done(self) -> bool:
         return not self._events or is_done(self._events[-1][0])

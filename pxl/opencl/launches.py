@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeAlias
 
 from pxl.functions.shapes import Shape
@@ -17,19 +18,23 @@ _CPU_GROUPS = (1024, 64, 8)
 
 def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> list[Launch]:
     """For `count` of the stage's tasks, from task `start` on."""
-    kernel = step.program.kernel
+    kernel, limit = step.program.kernel, step.program.max_group
     if (geometry := kernel.geometry) is None:
         assert plan.launch
         size, required = plan.launch[0], step.program.required_group
         group = plan.launch[1] or (required[: len(size)] if any(required) else None)
-        # PoCL 5 has aborted on launches with offsets on two slices of a device.
-        if kernel.divisible and not group and len(route.cluster.device.slices) == 1:
+        if group and math.prod(group) > limit:
+            raise ValueError(
+                f"local_size= {group} is over the {limit} work-items that {route.cluster.name} "
+                f"allows the kernel '{kernel.name}': use a smaller one"
+            )
+        if kernel.divisible and not group:
             return _round_then_rest(size)
         return [(size, group, None)]
-    team, teams = geometry.team, geometry.teams
+    team, teams = geometry.team, min(geometry.teams, limit)
     if kernel.in_lines:
         width = next(operand.window for operand in plan.operands if operand.window).tasks[-1]
-        return _lines(width, start % width, count, geometry.exact)
+        return _lines(width, start % width, count, geometry.exact, limit)
     if geometry.exact and count <= route.brief_tasks:
         teams = min(teams, count)  # one core will do them all
     elif geometry.flexible:
@@ -51,16 +56,16 @@ def _round_then_rest(size: Shape) -> list[Launch]:
     return [((n, *others), None, (at, *[0] * len(others))) for at, n, _ in parts]
 
 
-def _lines(width: int, column: int, count: int, exact: bool) -> list[Launch]:
+def _lines(width: int, column: int, count: int, exact: bool, limit: int) -> list[Launch]:
     """Two-dimensional launches, for tasks that start at this column of lines `width` long."""
     lines = -(-(column + count) // width)
     if not exact:
-        group = min(256, 1 << max(width.bit_length() - 3, 4))
+        group = min(256, limit, 1 << max(width.bit_length() - 3, 4))
         return [((width + -width % group, lines), (group, 1), None)]
     return [
         ((n, rows.stop - rows.start), (group, 1), (at, rows.start))
         for rows, columns in boxes((lines, width), column, column + count)
-        for at, n, group in _whole_groups(columns.start, columns.stop, _CPU_GROUPS[0])
+        for at, n, group in _whole_groups(columns.start, columns.stop, min(_CPU_GROUPS[0], limit))
     ]
 
 

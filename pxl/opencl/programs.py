@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import functools
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import attrs
 import pyopencl as cl
@@ -15,6 +16,7 @@ from pxl.functions.lowering import Kernel, lower
 from pxl.functions.variants import Variant
 from pxl.opencl.builds import build
 from pxl.opencl.drivers import Device, reporting
+from pxl.opencl.launch_order import enqueue_in_order
 from pxl.opencl.private import BareProgram
 
 
@@ -27,6 +29,13 @@ class Program:
     spare: list[cl.Kernel]
     """Kernel objects hold their arguments, so each launch takes one for itself and puts it back."""
     required_group: tuple[int, ...]
+    max_group: int
+    """The most work-items in a group, which may be fewer than the device allows other kernels."""
+    enqueue: Callable[..., cl.Event]
+    """Every launch must go through this. It takes a queue, a kernel object and a `Launch`'s parts.
+
+    It is pyopencl's own function, except on drivers that need some launches kept apart.
+    """
 
     def take(self) -> cl.Kernel:
         try:
@@ -80,7 +89,16 @@ class ProgramCache:
         return mine.result()
 
     def _build(self, definition: Definition, variant: Variant, device: Device) -> Program:
-        kernel = lower(definition, variant, device.target)
+        """A kernel whose work-group is compiled in is built again if that proves too large."""
+        target = device.target
+        while True:
+            program = self._load(definition, lower(definition, variant, target), device)
+            geometry, limit = program.kernel.geometry, program.max_group
+            if geometry is None or geometry.flexible or geometry.team * geometry.teams <= limit:
+                return program
+            target = attrs.evolve(target, max_group=limit, max_team=min(target.max_team, limit))
+
+    def _load(self, definition: Definition, kernel: Kernel, device: Device) -> Program:
         built, stored = build(device, kernel.source, kernel.options, definition.code.binaries)
         with self._lock:
             self.hits += stored
@@ -90,4 +108,9 @@ class ProgramCache:
             required = first.get_work_group_info(
                 cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device.slices[0]
             )
-        return Program(kernel, built, [first], tuple(required))
+            limit = device.group_limit(first)
+        enqueue: Callable[..., cl.Event] = cl.enqueue_nd_range_kernel
+        if device.orders_launches:
+            identity = (device, kernel.name, kernel.source, kernel.options)
+            enqueue = functools.partial(enqueue_in_order, identity, kernel.geometry is None)
+        return Program(kernel, built, [first], tuple(required), limit, enqueue)

@@ -91,7 +91,7 @@ class Replay:
         self._copies_out: list[tuple[int, Any]] = []
         self._downloads: list[tuple[cl.Buffer, Any]] = []
         self._failures: Any = None
-        self._launches: list[tuple[cl.Kernel, Launch]] = []
+        self._launches: list[tuple[Callable[..., cl.Event], cl.Kernel, Launch]] = []
         self._changing: list[tuple[cl.Kernel, int, int, Callable[[Any], Any]]] = []
         outputs = [parameter.name for parameter in job.plan.recipe.signature.outputs]
         self.allocated = [
@@ -142,7 +142,10 @@ class Replay:
                 else:
                     set_argument(kernel, index, values[key])
             if count:
-                self._launches += [(kernel, each) for each in launches(route, plan, step, count, 0)]
+                self._launches += [
+                    (step.program.enqueue, kernel, each)
+                    for each in launches(route, plan, step, count, 0)
+                ]
 
     def _watch_failures(self) -> Any:
         device, staged = self.cluster.device, not self.cluster.in_place
@@ -194,8 +197,8 @@ class Replay:
             own[...] = values[place]
             if buffer is not None:
                 events.append(write_buffer(queue, buffer, own, 0, None, False))
-        for kernel, launch in self._launches:
-            events.append(cl.enqueue_nd_range_kernel(queue, kernel, *launch))
+        for enqueue, kernel, launch in self._launches:
+            events.append(enqueue(queue, kernel, *launch))
         for buffer, own in self._downloads:
             events.append(read_buffer(queue, buffer, own, 0, None, False))
         queue.flush()

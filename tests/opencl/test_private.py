@@ -6,9 +6,12 @@ import sys
 from pathlib import Path
 
 import pyopencl as cl
+import pytest
 
 import pxl
 from pxl.opencl import private
+
+pytestmark = pytest.mark.short
 
 SOURCE = Path(pxl.__file__).parent
 OWNERS = [cl, cl._cl, *(value for value in vars(cl._cl).values() if isinstance(value, type))]
