@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 
 import pxl
 
+pytestmark = pytest.mark.short
+
 f32 = np.float32
 PACKED = np.dtype([("tag", "u1"), ("mass", "f8"), ("at", "i2", 3)])
 MODULE = pxl.Module(

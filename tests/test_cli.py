@@ -13,6 +13,8 @@ import pytest
 import pxl
 from pxl.cli import main
 
+pytestmark = pytest.mark.short
+
 SOURCE = """
 task scale(in float x[N], float factor, out float y[N], sum double *total) {
     for (int i = 0; i < N; i++) { y[i] = factor * x[i]; pxl_add(total, x[i]); }

@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import pxl
 
+pytestmark = pytest.mark.short
+
 LAYER = """
 def layer(float(B,M) x, float(N,M) w, float(N) bias) -> (y) {
     y(b,n) +=! x(b,m) * w(n,m)  # a comment

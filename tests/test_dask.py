@@ -8,6 +8,8 @@ import pytest
 
 import pxl
 
+pytestmark = pytest.mark.short
+
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

@@ -6,6 +6,8 @@ from numpy.testing import assert_array_equal
 
 import pxl
 
+pytestmark = pytest.mark.short
+
 MODULE = pxl.Module("""
     typedef float real;
     typedef __global const real *reals;

@@ -14,6 +14,8 @@ import pytest
 import pxl
 from pxl.profiling.events import RECORD, covered
 
+pytestmark = pytest.mark.short
+
 MODULE = pxl.Module("""
 task double_it(in float x, out float *y) { *y = 2 * x; }
 task slow(in float x, out float *y) { for (int i = 0; i < 20000; i++) x = x * 0.9f + 1; *y = x; }

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pxl
 
+pytestmark = pytest.mark.short
+
 rng = np.random.default_rng(0)
 
 HIT = np.dtype([("column", np.int16), ("value", np.float64)])

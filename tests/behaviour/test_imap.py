@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 
 import pxl
 
+pytestmark = pytest.mark.short
+
 
 class Endless:
     """A source that reuses one buffer."""

@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 import pxl
 from pxl import Status
 
+pytestmark = pytest.mark.short
+
 
 @each_face
 async def test_failed_tasks_are_named_and_the_others_finish(rt):

@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 import pxl
 from pxl.runtime import gather
 
+pytestmark = pytest.mark.short
+
 
 async def hold(rt, m):
     """Holds up the Map's work until the gate opens."""
