@@ -153,7 +153,9 @@ def _sent_whole(parameter: Parameter, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = da.from_array(value, chunks=-1)
     if parameter.role is Role.WHOLE or isinstance(value, da.Array):
-        return da.asarray(value).rechunk(-1).to_delayed(optimize_graph=False).item()
+        chunk = da.asarray(value).rechunk(-1).to_delayed(optimize_graph=False).item()
+        # Dask fails in trying to fuse an array of one chunk with the step that takes it whole.
+        return dask.delayed(np.asanyarray, pure=True)(chunk)
     return value
 
 

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from pxl.data.arrays import Resident, normalize_bools
+from pxl.data.arrays import Resident
 from pxl.data.ragged import Ragged
 from pxl.data.stores import Store
 from pxl.data.wrappers import unwrap
@@ -145,8 +145,7 @@ class Scalar:
                 f"'{parameter.name}' is one {element.name}, but was given shape {np.shape(given)}"
             )
         if is_lossless(given.dtype, element.dtype):
-            normalize_bools(result := given.astype(element.dtype))
-            return result.tobytes()
+            return given.astype(element.dtype).tobytes()
         if given.dtype.kind not in "biuf" or element.dtype.names:
             raise TypeError(f"'{parameter.name}' is {element.name}, but was given {value!r}")
         with np.errstate(all="ignore"):

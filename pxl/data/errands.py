@@ -6,6 +6,9 @@ cannot get the lock leaves its work as an errand, and keeps trying. A thread tha
 while it `holds_store_lock` must call `do_errands` now and then.
 
 An errand is only ever taken by a thread that owns the lock, so it is done once.
+
+Code that is not pxl's can still block one of pxl's threads on the lock: the garbage collector, a
+callback, or a store that wraps a dataset. So when no errands come, the lock is lent for a moment.
 """
 
 from __future__ import annotations
@@ -13,9 +16,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
+import ctypes
 import functools
 import sys
 import threading
+import time
+import traceback
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -26,6 +32,9 @@ T = TypeVar("T")
 PAUSE_SECONDS = 0.001
 """How long to sleep between two tries of the lock, or two calls of `do_errands`."""
 
+_IDLE_CALLS_TO_LEND = 50
+
+_idle_calls = 0
 _errands: collections.deque[tuple[Callable[[], Any], Future[Any]]] = collections.deque()
 _news = threading.Condition()
 _remains: dict[int, dict[str, Any]] = {}
@@ -45,9 +54,14 @@ def holds_store_lock() -> bool:
 
 def do_errands() -> None:
     """Does the reads and writes that other threads have left, if this one owns h5py's lock."""
+    global _idle_calls
     if not holds_store_lock():
         return
     _free_remains()
+    _idle_calls = 0 if _errands else _idle_calls + 1
+    if _idle_calls >= _IDLE_CALLS_TO_LEND:
+        _idle_calls = 0
+        _lend_lock()
     while _errands:
         work, outcome = _errands.popleft()
         try:
@@ -58,6 +72,35 @@ def do_errands() -> None:
             _errands.appendleft((work, outcome))
             raise
         _announce()
+
+
+def _lend_lock() -> None:
+    # During a visit, a thread-safe build of HDF5 holds a second lock, which cannot be lent.
+    is_visiting = any(
+        frame.f_globals.get("__package__") == "h5py._hl" and "visit" in frame.f_code.co_name
+        for frame, _ in traceback.walk_stack(None)
+    )
+    if is_visiting and _may_hdf5_have_a_lock():
+        return
+    lock, depth = _h5py_lock(), 0
+    try:
+        while lock._is_owned():
+            depth += 1
+            lock.release()
+        time.sleep(PAUSE_SECONDS)
+    finally:
+        for _ in range(depth):
+            lock.acquire()
+
+
+@functools.cache
+def _may_hdf5_have_a_lock() -> bool:
+    answer = ctypes.c_int(0)
+    try:
+        ctypes.CDLL(sys.modules["h5py.defs"].__file__).H5is_library_threadsafe(ctypes.byref(answer))
+    except (AttributeError, OSError):  # Windows does not look in a library's dependencies
+        return True
+    return bool(answer.value)
 
 
 def with_h5py_lock(work: Callable[[], T]) -> T:

@@ -178,7 +178,8 @@ def open_store(name: str, value: Any) -> Store | None:
     if isinstance(value, Store):
         return value
     kind = type(value)
-    if not hasattr(kind, "__getitem__") or hasattr(kind, "__dlpack__") or hasattr(kind, "iloc"):
+    in_memory = hasattr(kind, "__dlpack__") or library_of(kind) == "pandas" or hasattr(kind, "iloc")
+    if in_memory or not hasattr(kind, "__getitem__"):
         return None
     adapter = _ADAPTERS.get(library_of(kind), Store)
 

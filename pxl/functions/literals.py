@@ -46,7 +46,7 @@ def snapshot(parameter: Parameter, value: Any) -> Any:
         return from_python(parameter, value)
     if isinstance(value, (*NUMBERS, np.generic, bytes)) or _is_on_device(value):
         return value
-    if hasattr(value, "null_count") or hasattr(value, "isna"):
+    if any(hasattr(type(value), mark) for mark in ("null_count", "isna", "column_names")):
         return pickle.loads(pickle.dumps(value))  # as an ndarray, its nulls could not be refused
     if isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__getitem__"):
         value = value[tuple(slice(0, size) for size in value.shape)]

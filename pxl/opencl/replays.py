@@ -18,7 +18,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from pxl.data.arguments import Scalar
-from pxl.data.arrays import HostArray, Resident
+from pxl.data.arrays import HostArray, Resident, has_bools
 from pxl.functions.signature import Role
 from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
@@ -50,6 +50,8 @@ def can_replay(job: Job, route: Route) -> bool:
         array, constant = job.arrays[operand.name], recipe.constants.get(operand.name)
         if operand.form not in (Form.ROWS, Form.WHOLE) or not operand.row:
             return False
+        if operand.reads and has_bools(operand.dtype) and isinstance(array, HostArray):
+            return False  # only `HostArray.read` makes each true byte 1
         if constant is not None and not isinstance(constant, np.ndarray):
             return False  # it could change, or be released
         if isinstance(array, HostArray) and (

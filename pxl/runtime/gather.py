@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from pxl.data.arguments import check_array
 from pxl.data.arrays import Resident
+from pxl.data.axes import check_axis_names
 from pxl.errors import Cancelled, KernelErrors, TaskError
 from pxl.functions.function import name_arguments
 from pxl.functions.shapes import infer_shapes
@@ -127,6 +128,7 @@ class Gatherer:
             if (array := values.get(parameter.name)) is None:
                 raise binder.missing(parameter.name)
             if type(array) is not np.ndarray:
+                check_axis_names(self._recipe.parameters, values)
                 array = binder.convert(parameter, array)
             arrays.append(array)
             kind += (type(array), array.shape, array.dtype)
