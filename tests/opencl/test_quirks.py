@@ -64,7 +64,7 @@ def test_a_new_length_costs_no_compile(pocl, program, tmp_path):
 @pytest.mark.parametrize(
     "call",
     [
-        'rt.map(module["each"])(y, tasks=count)',
+        'rt.map(module["each"], batch_size=count)(y, tasks=count)',
         'rt.map(module["plain"])(y, tasks=count, local_size=1)',
         'rt.map(module["plain"])(y, tasks=count)',
     ],
@@ -77,7 +77,7 @@ def test_launches_of_one_kernel_overlap_while_they_grow(pocl, program, call, par
         from concurrent.futures import ThreadPoolExecutor
 
         module = pxl.Module('''
-            int slowly(int y) {{ volatile int n = 0; while (n < 2000) n++; return y + n; }}
+            int slowly(int y) {{ volatile int n = 0; while (n < y) n++; return n + 1; }}
             task each(inout int *y) {{ *y = slowly(*y); }}
             kernel void plain(global int *y) {{ y += get_global_id(0); *y = slowly(*y); }}
         ''')
@@ -85,8 +85,10 @@ def test_launches_of_one_kernel_overlap_while_they_grow(pocl, program, call, par
         def work(number):
             rt, count = runtimes[number % 2], 1024 * number + 1
             y = np.zeros(count, np.int32)
+            y[::1024] = 2_000_000  # a few slow tasks leave cores free for the next launch
+            expected = y + 1
             {call}
-            assert (y == 2000).all()
+            assert (y == expected).all()
 
         with (
             pxl.sync.open_runtime(device="{pocl}", partition={partition}) as first,
@@ -94,7 +96,7 @@ def test_launches_of_one_kernel_overlap_while_they_grow(pocl, program, call, par
             ThreadPoolExecutor(6) as pool,
         ):
             runtimes = [first, second]
-            list(pool.map(work, range(1, 30)))
+            list(pool.map(work, range(1, 20)))
         """,
         POCL_MAX_PTHREAD_COUNT=4,
     )
