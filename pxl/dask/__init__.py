@@ -29,7 +29,7 @@ from pxl.data.ragged import Ragged
 from pxl.functions.function import Function, name_arguments
 from pxl.functions.shapes import Shapes
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
-from pxl.planning.sums import WIDEST, narrowed
+from pxl.planning.sums import narrowed, summed
 from pxl.runtime.map_state import make_settings
 
 __all__ = ["Map", "MapOptions", "map"]
@@ -176,7 +176,14 @@ def _result(parameter: Parameter, shapes: Shapes, name: str, step: Any, *operand
     )
     if not is_sum:
         return array
+    if axes:
+        array = da.reduction(array, _merged, _merged, axis=axes, dtype=dtype, meta=array._meta)
     narrow = functools.partial(narrowed, str(parameter), dtype)
-    return array.sum(axis=axes, dtype=WIDEST[dtype.kind]).map_blocks(
-        narrow, meta=np.empty((0,) * len(row), dtype)
-    )
+    return array.map_blocks(narrow, meta=np.empty((0,) * len(row), dtype))
+
+
+def _merged(totals: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+    """The sum of some chunks' wide totals, which lie along the leading axes."""
+    row = totals.shape[len(axis) :]
+    wide = summed(totals.reshape(math.prod(totals.shape[: len(axis)]), *row))
+    return wide.reshape((1,) * len(axis) + row) if keepdims else wide

@@ -23,6 +23,7 @@ from pxl.functions.shapes import Shape
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.windows import c_strides
 from pxl.planning.ledger import Messages
+from pxl.planning.sums import EXACT, widened
 from pxl.runtime.execution import task_error
 
 
@@ -54,11 +55,23 @@ def _map_for(work: Work) -> sync.Map:
     runtime = sync.default_runtime()
     with _lock:
         if work not in _maps or _maps[work][0] is not runtime:
-            bound = runtime.map(work.function, **work.settings)
+            bound = runtime.map(_with_wide_sums(work.function), **work.settings)
             if len(chosen := bound.device_ids) > 1 and _is_distributed_worker():
                 bound.clusters = 1 << chosen[_seat()[0] % len(chosen)]
             _maps[work] = runtime, bound
         return _maps[work][1]
+
+
+def _with_wide_sums(function: Function) -> Function:
+    """A chunk's total is only a part, which need not fit the type that the whole is declared as."""
+    parameters = list(function.signature.parameters)
+    for position, parameter in enumerate(parameters):
+        if parameter.role is Role.SUM:
+            dtype = np.dtype(np.float64) if parameter.element.dtype.kind == "f" else EXACT
+            element = attrs.evolve(parameter.element, dtype=dtype)
+            parameters[position] = attrs.evolve(parameter, element=element)
+    signature = attrs.evolve(function.signature, parameters=tuple(parameters))
+    return Function(attrs.evolve(function.recipe, signature=signature))
 
 
 def _is_distributed_worker() -> bool:
@@ -109,9 +122,10 @@ def run_chunk(
     else:
         outputs = outputs if len(signature.outputs) > 1 else [outputs]
         for parameter, array in zip(signature.outputs, outputs, strict=False):
-            given[parameter.name] = array[
-                (None,) * len(shape) * (parameter.role is Role.SUM) + (...,)
-            ]
+            given[parameter.name] = array
+            if parameter.role is Role.SUM:
+                wide = widened(array) if array.dtype == EXACT else array
+                given[parameter.name] = wide.reshape((1,) * len(shape) + wide.shape)
         results = tuple(given[parameter.name] for parameter in signature.having(*WRITTEN))
         return results[0] if len(results) == 1 else results
     # A new error, raised outside the `except`: the first holds outputs that must not be sent along.

@@ -7,6 +7,7 @@ import re
 import attrs
 
 from pxl.errors import BuildError
+from pxl.functions.additions import Addition, read_addition
 from pxl.functions.extents import Extent, is_compiled
 from pxl.functions.headers import Header, Outline
 from pxl.functions.signature import Parameter, Role
@@ -71,6 +72,8 @@ class Body:
         self.span = header.body
         self.forms: dict[int, Form] = {}
         self.uses: dict[int, Use] = {}
+        self.additions: dict[int, Addition] = {}
+        """What each `pxl_add` to a sum does, under the same key as its form."""
         self.scratch: list[Parameter] = []
         self.widths: list[Extent | None] = []
         """How many iterations each `pxl_each` has, where that follows from the extents."""
@@ -174,6 +177,11 @@ class Body:
         return places[0] if places else None
 
     @property
+    def may_miss_a_sum(self) -> bool:
+        """Whether the index of some sum has to be checked."""
+        return not all(addition.is_inside for addition in self.additions.values())
+
+    @property
     def is_light(self) -> bool:
         """Whether a task is a few operations, with no loop and no costly function."""
         source = self._source
@@ -195,7 +203,9 @@ class Body:
         self._target = form.arguments[0]
         if (form.name == "pxl_emit") != (target is not None and target.role is Role.MESSAGE):
             raise token.error("a message goes with pxl_emit(name, value), and nothing else does")
-        if form.name == "pxl_add" and not (target and target.role is Role.SUM):
+        if target and target.role is Role.SUM:
+            self.additions[form.span.start] = read_addition(self._source, target, *form.arguments)
+        elif form.name == "pxl_add":
             self.adds_to_rows = True
             if self._team and target and (target.element.size < 4 or target.element.lanes > 1):
                 raise token.error(

@@ -2,6 +2,10 @@
 
 #define PXL_ADD(a, b) ((a) + (b))
 
+/* A team of one gives back its member's NaN, so a NaN must win in a team of any size. */
+#define PXL_REAL_MIN(a, b) ((a) != (a) || (b) != (b) ? NAN : fmin(a, b))
+#define PXL_REAL_MAX(a, b) ((a) != (a) || (b) != (b) ? NAN : fmax(a, b))
+
 #if PXL_TEAM == 1
 
 #define PXL_COMBINE(type, name, op) \
@@ -10,7 +14,14 @@ PXL_OVERLOAD type pxl_team_##name(type value, local ulong *board) { return value
 #elif PXL_IN_SUBGROUP && PXL_INTEL
 
 #define PXL_COMBINE(type, name, op) \
-PXL_OVERLOAD type pxl_team_##name(type value, local ulong *board) { return sub_group_reduce_##name(value); }
+PXL_OVERLOAD type pxl_team_##name(type value, local ulong *board) {               \
+    const type result = sub_group_reduce_##name(value);                           \
+    if (!PXL_SKIPS_NAN_##name || (type)0.5f == 0) return result;                  \
+    return sub_group_any(value != value) ? (type)NAN : result;                    \
+}
+#define PXL_SKIPS_NAN_add 0
+#define PXL_SKIPS_NAN_min 1
+#define PXL_SKIPS_NAN_max 1
 
 #elif PXL_NVIDIA
 
@@ -75,7 +86,7 @@ PXL_OVERLOAD type pxl_team_##name(type value, local ulong *board) {             
 #define PXL_ARG(type, name, index_type)                                                         \
 PXL_OVERLOAD index_type pxl_team_arg##name(type value, u##index_type index, local ulong *board) { \
     const type best = pxl_team_##name(value, board);                                            \
-    return pxl_team_min(value == best || best != best ? index : ~(u##index_type)0, board);      \
+    return pxl_team_min(value == best || value != value ? index : ~(u##index_type)0, board);      \
 }
 #define PXL_SCALAR(type, least, most) \
     PXL_COMBINE(type, add, PXL_ADD) PXL_COMBINE(type, min, least) PXL_COMBINE(type, max, most)
@@ -90,10 +101,11 @@ PXL_OVERLOAD index_type pxl_team_arg##name(type value, u##index_type index, loca
 
 PXL_SCALAR(int, min, max) PXL_SCALAR(uint, min, max)
 PXL_SCALAR(long, min, max) PXL_SCALAR(ulong, min, max)
-PXL_SCALAR(float, fmin, fmax) PXL_VECTOR(float2) PXL_VECTOR(float4)
+PXL_SCALAR(float, PXL_REAL_MIN, PXL_REAL_MAX) PXL_VECTOR(float2) PXL_VECTOR(float4)
 PXL_ARGS(int) PXL_ARGS(uint) PXL_ARGS(long) PXL_ARGS(ulong) PXL_ARGS(float)
 #ifdef cl_khr_fp64
-PXL_SCALAR(double, fmin, fmax) PXL_VECTOR(double2) PXL_VECTOR(double4) PXL_ARGS(double)
+PXL_SCALAR(double, PXL_REAL_MIN, PXL_REAL_MAX)
+PXL_VECTOR(double2) PXL_VECTOR(double4) PXL_ARGS(double)
 #endif
 
 #define pxl_sum(value) pxl_team_add(value, pxl_board)

@@ -83,7 +83,9 @@ class Definition:
 
     @functools.cached_property
     def can_fail(self) -> bool:
-        return self.body is not None and (self.code.checked or "pxl_fail" in self.body.names)
+        if (body := self.body) is None:
+            return False
+        return self.code.checked or "pxl_fail" in body.names or body.may_miss_a_sum
 
     @functools.cached_property
     def has_loops(self) -> bool:

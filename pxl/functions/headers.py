@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
@@ -42,7 +42,7 @@ class Outline:
         self.unusable: dict[str, BuildError] = {}
         """Plain kernels that pxl cannot call, which need not spoil the rest of the module."""
         self.helpers: dict[str, list[bool]] = {}
-        """For each ordinary function, which of its parameters are `const`."""
+        """For each ordinary function, which of its parameters point to `const` data."""
         self.typedefs: dict[str, Sequence[Token]] = {}
         self.structs: set[str] = set()
         self._constants: set[str] = set()
@@ -148,7 +148,8 @@ class Outline:
             else:
                 self._add(name, Header(Signature(name.text, parameters, "kernel"), start, body))
         else:
-            self.helpers[name.text] = [any(source.text_at(i) == "const" for i in p) for p in items]
+            declared = (self._spelled_out(item) for item in items)
+            self.helpers[name.text] = ["const" in self._qualifiers(d) for d in declared]
         return True
 
     def _macro_checks(self, items: list[range]) -> str:
@@ -221,12 +222,32 @@ class Outline:
                 )
         return parameter
 
-    def _kernel_parameter(self, item: range) -> Parameter:
+    def _spelled_out(self, item: range) -> list[Token]:
+        """A parameter's tokens, with a typedef of a pointer replaced by what it stands for."""
         tokens = self.source.expand(self.source.tokens[item.start : item.stop])
         for position, token in enumerate(tokens[:-1]):
-            if any(word.text == "*" for word in self.typedefs.get(token.text, ())[-2:]):
-                tokens[position : position + 1] = self.source.expand(self.typedefs[token.text])
-                break
+            for meaning in self._meanings(token):
+                if any(word.text == "*" for word in meaning):
+                    # What stood before it qualifies the pointer, and says nothing of the data.
+                    return [*meaning, *tokens[position + 1 :]]
+        return tokens
+
+    def _meanings(self, word: Token) -> Iterator[list[Token]]:
+        """What a typedef stands for, then what the typedef within that stands for, and so on."""
+        words = [word]
+        for _ in range(32):
+            if not (name := next((w.text for w in words if w.text in self.typedefs), None)):
+                return
+            yield (words := self.source.expand(self.typedefs[name]))
+
+    def _qualifiers(self, tokens: Sequence[Token]) -> set[str]:
+        """Those of the data that a parameter points to, including any in a typedef."""
+        words = list(itertools.takewhile(lambda word: word.text not in ("*", "["), tokens[:-1]))
+        hidden = [w for word in words for meaning in self._meanings(word) for w in meaning]
+        return {word.text.strip("_") for word in [*words, *hidden] if _qualifies(word)}
+
+    def _kernel_parameter(self, item: range) -> Parameter:
+        tokens = self._spelled_out(item)
         texts = [token.text for token in tokens]
         end = min(
             (texts.index(t) for t in ("[", "__attribute__") if t in texts), default=len(texts)
@@ -238,7 +259,7 @@ class Outline:
         element = self.element(tokens[:star], name)
         if "*" not in texts and "[" not in texts:
             return Parameter(name.text, Role.SCALAR, element)
-        marks = {text.strip("_") for text in texts[:star]}
+        marks = self._qualifiers(tokens[: star + 1])
         role = Role.WHOLE if marks & {"const", "constant"} else Role.MUTABLE
         return Parameter(
             name.text, Role.LOCAL if "local" in marks else role, element, any_shape=True

@@ -116,6 +116,7 @@ def _prelude(definition: Definition, body: Body, geometry: Geometry, target: Tar
         "TEAM": geometry.team,
         "IN_SUBGROUP": geometry.in_subgroup,
         "INTEL": target.subgroups == "intel",
+        "ATOMICS64": target.atomics64,
         "NVIDIA": target.subgroups == "nvidia",
     }
     text = "".join(f"#define PXL_{name} {int(value)}\n" for name, value in settings.items())

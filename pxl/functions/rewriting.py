@@ -10,7 +10,7 @@ from pxl.functions.signature import Parameter, Role
 from pxl.functions.teams import Geometry
 from pxl.functions.tokens import line_marker
 
-# The codes of a checked module: one of these, less the parameter's position.
+# The codes of pxl's own checks: one of these, less the parameter's position.
 OUT_OF_RANGE = -(2**30)
 UNWRITTEN = -(2**30) - 2**16
 
@@ -20,10 +20,12 @@ _PREFETCH_ROUNDS = range(32, 2049)
 
 def explain_code(definition: Definition, code: int) -> str | None:
     """What went wrong, if a check gave `code` rather than the task's own `pxl_fail`."""
-    if definition.code.checked and definition.body:
+    if definition.body and (definition.code.checked or definition.body.may_miss_a_sum):
         for position, array in enumerate(
             [*definition.signature.parameters, *definition.body.scratch]
         ):
+            if not definition.code.checked and array.role is not Role.SUM:
+                continue
             if code == OUT_OF_RANGE - position:
                 return f"an index was outside the extents of '{array.name}'"
             if code == UNWRITTEN - position:
@@ -150,15 +152,30 @@ class Rewriter:
         return code
 
     def _add(self, form: Form) -> str:
-        place, value = map(self.render, form.arguments)
-        target = self._body.target(form)
-        if target and target.role is Role.SUM:
-            contended = self._geometry.totals[target.name].place in ("local", "global")
+        value = self.render(form.arguments[1])
+        if not (addition := self._body.additions.get(form.span.start)):
+            how = "atomic" if self._geometry.team > 1 else "plain"
+            return f"pxl_{how}_add(({self.render(form.arguments[0])}), ({value}), 1)"
+        array, total = addition.array, self._geometry.totals[addition.array.name]
+        element, indices = f"PXL_ELEMENT({array.name})", ""
+        if addition.subscripts and not addition.is_inside:
+            names = [f"pxl_along{axis}" for axis in range(len(array.extents))]
+            axes = list(zip(names, addition.subscripts, array.extents, strict=True))
+            # The `| 0` refuses a real index, as a subscript would.
+            indices = "".join(f"const ulong {n} = ({self.render(s)}) | 0; " for n, s, _ in axes)
+            place = f"&{array.name}[{']['.join(names)}]"
+            inside = " && ".join(f"{name} < {extent.c_text()}" for name, _, extent in axes)
         else:
-            contended = self._geometry.team > 1
-        return (
-            f"pxl_atomic_add({place}, {value})" if contended else f"(void)(*({place}) += ({value}))"
-        )
+            place = self.render(form.arguments[0])
+            inside = "1" if addition.is_inside else f"(ulong){element} < {total.size}"
+        if not addition.is_inside:
+            # The task goes on, so that which of its additions stand does not depend on its team.
+            inside = f"({inside}) || !(*pxl_missed = {OUT_OF_RANGE - self._arrays.index(array)})"
+        add = "pxl_atomic_add" if total.place in ("local", "global") else "pxl_plain_add"
+        carries = ""
+        if total.carries:
+            add, carries = f"{add}_carrying", f", pxl_{array.name}_carries, {element}"
+        return f"({{ {indices}{add}({place}, ({value}), {inside}{carries}); }})"
 
     def _emit(self, form: Form) -> str:
         channel = self._body.target(form)

@@ -6,7 +6,6 @@ import math
 from typing import Literal
 
 import attrs
-import numpy as np
 
 from pxl.functions.body import Body
 from pxl.functions.definition import Definition
@@ -17,6 +16,7 @@ from pxl.functions.variants import Form, Variant
 
 _BOARD_BYTES = 8  # of local memory for each member, to combine values through
 _HELD_BYTES = 128  # of registers for each member
+_OWN_ELEMENTS = 8 << 20  # in all the work-items' own copies of a sum
 
 
 @attrs.frozen
@@ -33,11 +33,16 @@ class Target:
     """How many work-items run in step."""
     subgroups: Literal["intel", "nvidia"] | None = None
     """Whose instructions let those work-items exchange values without a work-group barrier."""
+    atomics64: bool = True
+    """Whether it has 64-bit atomics, without which work-items cannot share a `double` total."""
 
 
 @attrs.frozen
 class Total:
-    """A `sum` on the device: `copies` partial totals of `size` elements each, in a wide type."""
+    """A `sum` on the device: `copies` partial totals of `size` elements each, in a wide type.
+
+    Its buffer starts as zeros. Integers are held as `long`, whether or not they are signed.
+    """
 
     element: Element
     size: int
@@ -45,6 +50,13 @@ class Total:
     """Where tasks add: a variable, local memory, a copy of their own, or a shared copy."""
     copies: int
     local_copies: int = 1
+    carries: bool = False
+    """Whether the copies are followed by a word of flags, and a carry for each element."""
+
+    @property
+    def nbytes(self) -> int:
+        carries = 1 + self.size if self.carries else 0
+        return (self.copies * self.size + carries) * self.element.size
 
 
 @attrs.frozen
@@ -78,6 +90,15 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     team = 1
     if definition.signature.kind == "team task":
         team = min(variant.team or _team_size(body, width, target), _floor_pow2(target.max_team))
+    sums = {p: row_size(p, sizes) for p in definition.signature.having(Role.SUM)}
+    unshareable = [p for p in sums if _wide(p, target).name == "double" and not target.atomics64]
+    most_items = 2**31
+    if unshareable:  # each work-item needs a copy of these, so there may have to be fewer
+        elements = _OWN_ELEMENTS if target.cpu else _OWN_ELEMENTS // 8
+        most_items = _floor_pow2(max(elements // max(1, *(sums[p] for p in unshareable)), 1))
+        team = min(team, most_items)
+    if body.adds_to_rows and not target.atomics64 and _writes_doubles(definition, body):
+        team = 1
     in_subgroup = team // target.simd in (1, 2) if target.cpu else 1 < team <= target.simd
     in_subgroup &= target.subgroups is not None
     if team > 1 and not in_subgroup:
@@ -88,7 +109,7 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
         teams = (256 if team == 1 else 128) // team
     else:
         teams = 1024 if team == 1 else min(max(4096 // max(width, 1), 1), 16)
-    teams = min(teams, max(target.max_group // team, 1))
+    teams = min(teams, max(min(target.max_group, most_items) // team, 1))
 
     room = target.local_bytes - 1024 - (_BOARD_BYTES * team if team > 1 else 0)
     scratch = sum(row_size(array, sizes) * array.element.size + 128 for array in body.scratch)
@@ -101,7 +122,6 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
         teams = min(teams, _floor_pow2(max(min(room, 32 << 10) // scratch, 1)))
         room -= teams * scratch
 
-    sums = {p: row_size(p, sizes) for p in definition.signature.having(Role.SUM)}
     # A vector unit adds to scattered places one by one, and a light task does little else.
     scatters = target.cpu and body.is_light and any(array.extents for array in sums)
     totals: dict[str, Total] = {}
@@ -110,12 +130,20 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
         heavy = max(sums.values()) > 4096
         teams = min(teams, 1 if heavy or scatters or team > 1 else target.simd)
         max_groups = target.compute_units * (1 if heavy else 4)
-        totals = {
-            a.name: _cpu_total(a, n, max_groups * teams * team, target) for a, n in sums.items()
-        }
     elif sums:
         max_groups = target.compute_units * max(1024 // (teams * team), 1)
-        totals = {a.name: _gpu_total(a, n, room // len(sums), target) for a, n in sums.items()}
+    if max_groups:
+        max_groups = min(max_groups, most_items // (teams * team))
+        items = max_groups * teams * team
+        for array, size in sums.items():
+            element = _wide(array, target)
+            if array in unshareable or (target.cpu and size * items <= _OWN_ELEMENTS):
+                # Atomics are slow on a CPU, so there too each work-item has a copy of its own.
+                total = Total(element, size, "own" if array.extents else "private", items)
+            else:
+                total = _shared_total(array, size, 0 if target.cpu else room // len(sums), element)
+            counts = all(a.is_count for a in body.additions.values() if a.array is array)
+            totals[array.name] = attrs.evolve(total, carries=element.name == "long" and not counts)
     unshared = place == "private" or not scratch
     flexible = target.cpu and team == 1 and unshared and not (sums or variant.group)
     known = all(w and w.names <= sizes.keys() for w in body.widths)
@@ -134,16 +162,14 @@ def fit(definition: Definition, body: Body, variant: Variant, target: Target) ->
     return geometry
 
 
-def _cpu_total(array: Parameter, size: int, items: int, target: Target) -> Total:
-    """Atomics are slow on a CPU, so each of the work-`items` adds to a copy of its own."""
-    element, own = _wide(array, target), size * items <= 8 << 20
-    if not array.extents:
-        return Total(element, size, "private", items)
-    return Total(element, size, "own", items) if own else Total(element, size, "global", 1)
+def _writes_doubles(definition: Definition, body: Body) -> bool:
+    """Whether a row or scratch may hold a `double`. A record's field can be one."""
+    arrays = [*definition.signature.having(Role.OUT, Role.INOUT), *body.scratch]
+    return any(a.element.dtype.kind not in "biu" and a.element.size >= 8 for a in arrays)
 
 
-def _gpu_total(array: Parameter, size: int, local_bytes: int, target: Target) -> Total:
-    element, room = _wide(array, target), min(local_bytes, 32 << 10)
+def _shared_total(array: Parameter, size: int, local_bytes: int, element: Element) -> Total:
+    room = min(local_bytes, 32 << 10)
     if not array.extents:
         return Total(element, size, "private", 256)
     if 0 < (nbytes := size * element.size) <= room:
@@ -203,9 +229,8 @@ def _team_size(body: Body, width: int, target: Target) -> int:
 
 
 def _wide(array: Parameter, target: Target) -> Element:
-    kind = np.dtype(array.element.dtype).kind
-    name = {"i": "long", "u": "ulong", "f": "double" if target.fp64 else "float"}[kind]
-    element = builtin(name)
+    real = "double" if target.fp64 else "float"
+    element = builtin(real if array.element.dtype.kind == "f" else "long")
     assert element
     return element
 

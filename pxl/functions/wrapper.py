@@ -12,6 +12,7 @@ import attrs
 from pxl.functions.body import Body
 from pxl.functions.definition import Definition
 from pxl.functions.extents import is_compiled
+from pxl.functions.partials import carries_of, keep_partial
 from pxl.functions.rewriting import UNWRITTEN
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.teams import Geometry, Total, row_size
@@ -270,33 +271,13 @@ class Wrapper:
         return arguments
 
     def _sum(self, array: Parameter, total: Total) -> None:
-        name, kind, size = array.name, total.element.name, total.size
-        self._offered[name] = f"global {kind} *"
-        items = self._geometry.team * self._geometry.teams
-        item = f"(get_local_id(1) * {self._geometry.team} + get_local_id(0))"
-        copy = f"{name} + (get_group_id(0) * {items} + {item}) % {total.copies} * {size}"
-        partial = f"pxl_{name}_partial"
-        if total.place == "private":
-            self._opening.append(f"{kind} {partial} = 0;")
-            self._pass_array(array, kind, f"&{partial}")
-            self._closing.append(f"if ({partial} != 0) pxl_atomic_add({copy}, {partial});")
-        elif total.place == "local":
-            length = size * total.local_copies
-            every = f"for (int pxl_i = {item}; pxl_i < {length}; pxl_i += {items})"
-            wait = "barrier(CLK_LOCAL_MEM_FENCE);"
-            self._opening += [
-                f"local {kind} {partial}[{length}];",
-                f"{every} {partial}[pxl_i] = 0;",
-                wait,
-            ]
-            self._pass_array(
-                array, f"local {kind}", f"{partial} + {item} % {total.local_copies} * {size}"
-            )
-            part = f"{partial}[pxl_i]"
-            add = f"if ({part} != 0) pxl_atomic_add({name} + pxl_i % {size}, {part});"
-            self._closing += [wait, f"{every} {add}"]
-        else:
-            self._pass_array(array, f"global {kind}", copy)
+        self._offered[array.name] = f"global {total.element.name} *"
+        partial = keep_partial(array.name, total, self._geometry)
+        self._opening += partial.opening
+        self._closing += partial.closing
+        self._pass_array(array, partial.type, partial.address)
+        if total.carries:
+            self._passed[f"global long *pxl_{array.name}_carries"] = carries_of(array.name, total)
 
     def _scratch(self, array: Parameter) -> None:
         name, kind, size = (
@@ -364,6 +345,8 @@ class Wrapper:
             self._mailbox(FAILURES, "int")
             self._before.append("long pxl_status = 0;")
             self._after.insert(0, "PXL_SYNC();")
+            if self._body.may_miss_a_sum:
+                self._note_misses()
             self._passed["long *pxl_status"] = "&pxl_status"
             post = f"PXL_POST(int, pxl_{FAILURES}, {reported}, pxl_status);"
             if variant.marks_failed:
@@ -379,6 +362,16 @@ class Wrapper:
             *(f"axis{i}" for i in range(self._task_axes)),
         ]
         self._offered |= {f"pxl_{counter}": "long" for counter in counters}
+
+    def _note_misses(self) -> None:
+        """Fails a task, once it has ended, if any of its members had an index outside a sum."""
+        self._before.append("int pxl_missed = 0;")
+        self._passed["int *pxl_missed"] = "&pxl_missed"
+        lines = ["if (pxl_missed && !pxl_status) pxl_status = PXL_FAILED(pxl_missed);"]
+        if self._geometry.team > 1:
+            board = self._passed["local ulong *pxl_board"]
+            lines.insert(0, f"pxl_missed = pxl_team_min(pxl_missed, {board});")
+        self._after[:0] = lines
 
 
 def _indent(lines: list[str]) -> list[str]:

@@ -24,7 +24,7 @@ from pxl.opencl.routes import Route, Step
 from pxl.planning.job import Job
 from pxl.planning.ledger import Messages, Yield
 from pxl.planning.plan import Operand
-from pxl.planning.sums import WIDEST
+from pxl.planning.sums import wide_total
 
 DriverError = cl.Error
 OUT_OF_MEMORY = (cl.MemoryError, MemoryError)
@@ -139,9 +139,7 @@ class Batch:
             self._collect()
         lane.wait()
         for name, partials in self._partials.items():
-            given.sums[name] = partials.reshape(route.totals[name].copies, -1).sum(
-                0, dtype=WIDEST[partials.dtype.kind]
-            )
+            given.sums[name] = wide_total(route.totals[name], partials)
         for name, element in route.mailboxes.items():
             if count := int(self._heads[name][0]):
                 given.messages.append(Messages(name, *self._read_mailbox(name, element, count)))
@@ -154,7 +152,7 @@ class Batch:
     def _open_channels(self) -> None:
         lane, route, values = self._lane, self._route, self._values
         for name, total in route.totals.items():
-            values[name] = lane.scratch(name, total.copies * total.size * total.element.size, True)
+            values[name] = lane.scratch(name, total.nbytes, True)
         boxes = [
             (name, element, self.capacities[name]) for name, element in route.mailboxes.items()
         ]
@@ -173,8 +171,7 @@ class Batch:
         can_fail = self._job.plan.recipe.can_fail
         if route.totals or route.mailboxes or can_fail:
             self._partials = {
-                n: lane.fetch(n, t.element.dtype, t.copies * t.size)
-                for n, t in route.totals.items()
+                n: lane.fetch(n, np.dtype(np.uint8), t.nbytes) for n, t in route.totals.items()
             }
             if can_fail:
                 self._heads[FAILURES] = lane.fetch((FAILURES, "head"), _HEAD, 2)

@@ -124,6 +124,7 @@ class Device:
             max_team=1 if self.vendor == "PoCL" else max_group,
             local_bytes=min(raw.local_mem_size, 256 << 10),  # a CPU takes it from a thread's stack
             fp64="cl_khr_fp64" in extensions,
+            atomics64="cl_khr_int64_base_atomics" in extensions,
             simd=simd,
             subgroups=subgroups,
         )

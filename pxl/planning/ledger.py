@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pxl.errors import KernelErrors
+from pxl.planning.sums import combined
 
 MAX_UNREAD = 4
 """So many batches' messages may wait for `on_message` before the run pauses."""
@@ -135,7 +136,7 @@ class Ledger:
         self.in_flight -= 1
         if given:
             for name, part in given.sums.items():
-                self.sums[name] = self.sums[name] + part if name in self.sums else part
+                self.sums[name] = combined(self.sums[name], part) if name in self.sums else part
             self.unread += given.messages
             if given.failures:
                 self.failures.append(given.failures)
