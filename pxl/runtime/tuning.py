@@ -23,6 +23,7 @@ from pxl.opencl.drivers import reporting
 from pxl.opencl.lanes import Lane
 from pxl.opencl.memory import device_empty
 from pxl.opencl.routes import Route
+from pxl.opencl.trials import Trials
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger
 from pxl.planning.tuning import Tuning, remember, tuning_key
@@ -121,7 +122,9 @@ async def tune(map: MapBase, job: Job, seconds: float) -> list[TuneResult]:
     scheduler, results = map._scheduler, []
     clusters = {cluster.device: cluster for cluster in reversed(map._clusters_for(job))}
     for cluster in reversed(clusters.values()):
-        results.append(result := await _Search(map, job, cluster).run(seconds / len(clusters)))
+        with Trials(job.plan, cluster.device, Tuning(map._settings.team_size)) as trials:
+            result = await _Search(map, job, cluster).run(seconds / len(clusters), trials)
+        results.append(result)
         key = tuning_key(job.plan, cluster.device.identity)
         scheduler.router.tunings[key] = result.tuning
         scheduler.forget_routes()
@@ -146,7 +149,7 @@ class _Search:
         self._written = [o for o in (*job.plan.operands, *job.plan.sums) if o.writes]
         self._copies: dict[str, HostArray | Resident] = {}
 
-    async def run(self, seconds: float) -> TuneResult:
+    async def run(self, seconds: float, trials: Trials) -> TuneResult:
         best = Tuning()
         route = await self._scheduler.router.route(self._execution(), self._cluster, best)
         await self._time(route)
@@ -161,6 +164,11 @@ class _Search:
                 tried += 1
                 candidate = attrs.evolve(best, **{name: value})
                 try:
+                    left = deadline - perf_counter()
+                    if not await trio.to_thread.run_sync(
+                        trials.builds_within, candidate, left, abandon_on_cancel=True
+                    ):
+                        break
                     route = await self._scheduler.router.route(
                         self._execution(), self._cluster, candidate
                     )
