@@ -22,19 +22,19 @@ if TYPE_CHECKING:
     from pxl import dask as dask
     from pxl import fft as fft
     from pxl import sync as sync
+    from pxl.api.device_array import DeviceArray
+    from pxl.api.map import Map, Results
+    from pxl.api.run import Run
+    from pxl.api.runtime import Runtime, open_runtime
+    from pxl.api.stream import Stream
     from pxl.comprehensions import define
+    from pxl.engine.settings import Locality
+    from pxl.engine.tuning import TuneResult
     from pxl.opencl.choice import DeviceInfo, devices
     from pxl.opencl.clusters import Cluster
     from pxl.profiling.events import Event
     from pxl.profiling.profile import Profile
     from pxl.profiling.stats import Stats
-    from pxl.runtime.device_array import DeviceArray
-    from pxl.runtime.map import Map, Results
-    from pxl.runtime.run import Run
-    from pxl.runtime.runtime import Runtime, open_runtime
-    from pxl.runtime.settings import Locality
-    from pxl.runtime.stream import Stream
-    from pxl.runtime.tuning import TuneResult
 else:
 
     def __getattr__(name: str) -> Any:
@@ -53,21 +53,21 @@ else:
 _SUBMODULES = ("aio", "dask", "fft", "sync")
 _LAZY = {
     "Cluster": "opencl.clusters",
-    "DeviceArray": "runtime.device_array",
+    "DeviceArray": "api.device_array",
     "DeviceInfo": "opencl.choice",
     "Event": "profiling.events",
-    "Locality": "runtime.settings",
-    "Map": "runtime.map",
+    "Locality": "engine.settings",
+    "Map": "api.map",
     "Profile": "profiling.profile",
-    "Results": "runtime.map",
-    "Run": "runtime.run",
-    "Runtime": "runtime.runtime",
+    "Results": "api.map",
+    "Run": "api.run",
+    "Runtime": "api.runtime",
     "Stats": "profiling.stats",
-    "Stream": "runtime.stream",
-    "TuneResult": "runtime.tuning",
+    "Stream": "api.stream",
+    "TuneResult": "engine.tuning",
     "define": "comprehensions",
     "devices": "opencl.choice",
-    "open_runtime": "runtime.runtime",
+    "open_runtime": "api.runtime",
 }
 
 __all__ = [

@@ -206,7 +206,7 @@ class Blocking(Face):
 
         async def canceller():
             await self.until(when)
-            await self.until(lambda: sys._current_frames()[main].f_globals is vars(pxl.sync))
+            await self.until(lambda: sys._current_frames()[main].f_code.co_name == "_sleep")
             signal.pthread_kill(main, signal.SIGINT)
             if then:
                 await then()
@@ -235,6 +235,7 @@ _WAITS = {
     "wait",
     "resume",
     "get",
+    "item",
     "set",
     "to_device",
 }

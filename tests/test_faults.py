@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 import trio
-from faces import MODULE, Blocking, covered, ints
+from faces import MODULE, covered, ints
 from numpy.testing import assert_array_equal
 
 import pxl
@@ -170,7 +170,7 @@ def test_a_failure_at_each_driver_call(cpu, spy, work, error):
     failures = 0
     with pxl.sync.open_runtime(**cpu) as rt:
         for number in itertools.count():
-            rt._scheduler.forget_routes()  # and the smaller batches that the last fault led to
+            rt._engine.forget_routes()  # and the smaller batches that the last fault led to
             work(rt)  # the runtime goes on working
             with spy.failing(number, ERRORS[error]):
                 try:
@@ -189,7 +189,7 @@ def test_a_failure_at_each_driver_call_of_a_call_that_keeps_coming(cpu, spy):
     with pxl.sync.open_runtime(**cpu) as rt:
         m, x = rt.map(MODULE["add"]), ints(20)
         for number in itertools.count():
-            warm_up(rt, lambda: assert_array_equal(m(1, x), x + 1))
+            warm_up(lambda: assert_array_equal(m(1, x), x + 1))
             with spy.failing(number, ERRORS["failure"]), contextlib.suppress(pxl.DeviceError):
                 assert_array_equal(m(2, x), x + 2)
             spy.check_quiet()
@@ -198,12 +198,10 @@ def test_a_failure_at_each_driver_call_of_a_call_that_keeps_coming(cpu, spy):
     assert number > 1
 
 
-def warm_up(rt, call):
-    """Repeats a call until it takes the quickest path that there is."""
-    for _ in range(10):
+def warm_up(call):
+    """Repeats a call until its caller runs it, untimed, on a tape that is already set up."""
+    for _ in range(4):
         call()
-    Blocking().run(lambda: Blocking().until(lambda: not rt._scheduler._tasks))
-    call()
 
 
 def test_a_batch_that_finds_no_memory_is_retried_smaller(cpu, spy):
@@ -247,7 +245,7 @@ async def stream_blocks(m, x, hits):
 @pytest.mark.parametrize("work", [call, execute_twice, stream_blocks])
 async def test_a_cancellation_at_each_step(cpu, spy, work, how):
     async def attempt(rt, scope):
-        m = rt.map(MODULE["everything"], batch_size=5, on_message=lambda m: said.extend(m.tasks))
+        m = rt.map(MODULE["everything"], batch_size=1, on_message=lambda m: said.extend(m.tasks))
         maps.append(m)
         with scope, contextlib.suppress(pxl.Cancelled):
             await work(m, ints(20), hits)
@@ -290,7 +288,7 @@ def test_ctrl_c_at_each_point_of_a_small_blocking_call(cpu, spy, way):
         # Each place counts once, however long the polling goes on.
         place = (frame.f_code, frame.f_lasti, event)
         has_state = frame.f_globals["__name__"].startswith(
-            ("pxl.runtime", "pxl.opencl", "pxl.sync")
+            ("pxl.engine", "pxl.opencl", "pxl.planning", "pxl.sync")
         )
         if has_state and event in ("call", "c_return") and place not in tried:
             tried.add(place)
@@ -298,14 +296,13 @@ def test_ctrl_c_at_each_point_of_a_small_blocking_call(cpu, spy, way):
 
     tried, x = set(), np.array(2, np.int32)
     with pxl.sync.open_runtime(**cpu) as rt:
-        scheduler = rt._scheduler
         m = rt.map(MODULE["churn"])
         call = m.submit if way == "submitted" else m
         while True:
-            scheduler.forget_routes()
+            rt._engine.forget_routes()
             assert call(0, x) == 3  # the runtime goes on working, and expects the call to be quick
             if way == "repeated":
-                warm_up(rt, lambda: call(0, x))
+                warm_up(lambda: call(0, x))
             try:
                 sys.setprofile(interrupt)
                 call(300_000 if way == "handed over" else 0, x)

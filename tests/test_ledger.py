@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from pxl import KernelErrors, Messages, Progress, Status
-from pxl.planning.ledger import MAX_UNREAD, Ledger, Yield
+from pxl.planning.ledger import MAX_UNREAD, Ledger, Outcome
 
 
 class Runs(RuleBasedStateMachine):
@@ -58,7 +58,7 @@ class Runs(RuleBasedStateMachine):
         tasks = np.array(batch) + self.first
         messages = [Messages("said", tasks, tasks)] * emits
         failures = KernelErrors(tasks[-1:], np.int32([batch[-1]])) if fails else None
-        self.ledger.commit(batch, Yield({"all": np.array([sum(batch)])}, messages, failures))
+        self.ledger.commit(batch, Outcome({"all": np.array([sum(batch)])}, messages, failures))
         self.done += batch
         self.emitted += messages
         self.failed += [batch[-1]] * fails
@@ -72,7 +72,7 @@ class Runs(RuleBasedStateMachine):
     @precondition(lambda self: self.ledger.unread)
     @rule()
     def deliver(self):
-        self.delivered.append(self.ledger.unread.popleft())
+        self.delivered.append(self.ledger.take_messages())
 
     @rule(how=st.sampled_from(["cancel", "cancel", "fail"]))
     def stop(self, how):
@@ -142,7 +142,7 @@ TestRuns.settings = settings(
 def test_cancelling_a_resumed_fail_fast_run_is_a_cancellation():
     first = Ledger(3, fail_fast=True)
     first.status = Status.RUNNING
-    first.commit(first.claim(1), Yield(failures=KernelErrors(np.int64([0]), np.int32([1]))))
+    first.commit(first.claim(1), Outcome(failures=KernelErrors(np.int64([0]), np.int32([1]))))
     assert first.end() is Status.FAILED
     second = first.continued(fail_fast=True)
     second.status = Status.RUNNING

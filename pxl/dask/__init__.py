@@ -26,11 +26,11 @@ from pxl.dask.worker import MapOptions, Work, run_chunk
 from pxl.data.arguments import Scalar, as_array, check_array
 from pxl.data.axes import check_axis_names
 from pxl.data.ragged import Ragged
+from pxl.engine.settings import make_settings
 from pxl.functions.function import Function, name_arguments
 from pxl.functions.shapes import Shapes
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.planning.sums import narrowed, summed
-from pxl.runtime.map_state import make_settings
 
 __all__ = ["Map", "MapOptions", "map"]
 

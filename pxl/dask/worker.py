@@ -18,13 +18,13 @@ from pxl import sync
 from pxl.dask.chunks import row_rank
 from pxl.errors import KernelErrors, TaskError
 from pxl.files import cache_folder
+from pxl.functions.failures import task_error
 from pxl.functions.function import Function
 from pxl.functions.shapes import Shape
 from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.windows import c_strides
 from pxl.planning.ledger import Messages
 from pxl.planning.sums import EXACT, widened
-from pxl.runtime.execution import task_error
 
 
 class MapOptions(TypedDict, total=False):

@@ -39,6 +39,8 @@ def local(nbytes: int) -> Local:
 def as_array(parameter: Parameter, value: Any) -> Any:
     """`value` as an ndarray, unless it is ragged, or a Store that is read in slices."""
     name, written = parameter.name, parameter.role in WRITTEN
+    if isinstance(value, Store):
+        return value
     if isinstance(value, Ragged):
         if parameter.role not in SPLIT or not parameter.extents:
             raise TypeError(
@@ -112,28 +114,42 @@ class Scalar:
     """Turns the values of one scalar parameter into a kernel argument's bytes."""
 
     def __init__(self, parameter: Parameter) -> None:
-        self._parameter = parameter
+        self.parameter = parameter
         code = (
             _STRUCT_CODES.get(parameter.element.dtype.str[1:])
-            if parameter.element.lanes == 1
+            if parameter.element.lanes == 1 and parameter.role is not Role.LOCAL
             else None
         )
         self._struct = struct.Struct(code) if code else None
 
+    def check(self, array: NDArray[Any] | Resident) -> None:
+        """Raises what can be known of an array that is to give the value, without reading it."""
+        name, element = self.parameter.name, self.parameter.element
+        if array.shape != element.tail and not array.dtype.names:
+            raise TypeError(f"'{name}' is one {element.name}, but was given shape {array.shape}")
+        if isinstance(array, Resident) and (array.dtype, array.size) != (
+            element.dtype,
+            element.lanes,
+        ):
+            raise TypeError(
+                f"'{name}' is one {element.name}, but the DeviceArray has dtype {array.dtype} and "
+                f"shape {array.shape}"
+            )
+
     def pack(self, value: Any) -> bytes | Local:
-        if self._parameter.role is Role.LOCAL:
-            if not isinstance(value, Local):
-                raise TypeError(f"'{self._parameter.name}' is local memory: pass pxl.local(nbytes)")
-            return value
         if self._struct and type(value) in (int, float):
             try:
                 return self._struct.pack(value)
             except (struct.error, OverflowError):
                 pass  # the careful way says why
-        return self._pack_carefully(value)
+        if self.parameter.role is not Role.LOCAL:
+            return self._pack_carefully(value)
+        if not isinstance(value, Local):
+            raise TypeError(f"'{self.parameter.name}' is local memory: pass pxl.local(nbytes)")
+        return value
 
     def _pack_carefully(self, value: Any) -> bytes:
-        parameter, element = self._parameter, self._parameter.element
+        parameter, element = self.parameter, self.parameter.element
         given = as_array(parameter, value)
         if isinstance(given, Store) and given.shape == element.tail:
             given = given[(slice(None),) * given.ndim]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -24,62 +25,60 @@ class Resident:
     device: Any
     buffer: Any
     offset: int = 0
-    copies: dict[Any, Resident] = attrs.field(factory=dict)
-    """Its contents on other devices. Whoever writes the array clears this."""
+    copies: dict[object, Resident] = attrs.field(factory=dict)
+    """Parts of the buffer that were sent to other devices. Views share it, and writers clear it."""
     settle: Callable[[], None] | None = None
     """Blocks until the work that its owner queued on it is done."""
+    size: int = attrs.field(init=False)
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __attrs_post_init__(self) -> None:
+        self.size = math.prod(self.shape)
 
     @property
     def strides(self) -> Shape:
         return tuple(stride * self.dtype.itemsize for stride in c_strides(self.shape))
 
 
-class HostArray:
-    """An ndarray or a Store, read and written as if it had this `shape` and `dtype`.
+class ResidentHandle:
+    """The user's hold on a Resident, which they can give up while runs still have theirs."""
 
-    `flat` is its own memory, if that is already laid out as a device needs it.
-    """
-
-    __slots__ = ("array", "dtype", "flat", "shape")
-
-    def __init__(self, array: Any, shape: Shape, dtype: np.dtype[Any], direct: bool) -> None:
-        self.array, self.shape, self.dtype = array, shape, dtype
-        self.flat: NDArray[Any] | None = array.ravel() if direct else None
-
-    @classmethod
-    def of(cls, array: Any, dtype: np.dtype[Any]) -> HostArray:
-        direct = is_direct(array, dtype) and not has_bools(dtype)
-        return cls(array, tuple(array.shape), dtype, direct)
+    _held: Resident | None
 
     @property
-    def is_stored(self) -> bool:
-        """Whether it is in a file or some other store, and best read in large pieces."""
-        return isinstance(self.array, Store)
+    def _resident(self) -> Resident:
+        if self._held is None:
+            raise ValueError("this DeviceArray was released, or its runtime has closed")
+        return self._held
+
+
+class HostArray:
+    """An ndarray or a Store that has to be copied, to have this `shape` and `dtype` in C order."""
+
+    __slots__ = ("array", "dtype", "shape")
+
+    def __init__(self, array: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.array, self.shape, self.dtype = array, shape, dtype
 
     def read(self, start: int, into: NDArray[Any]) -> None:
-        if self.flat is not None:
-            copy_items(into, self.flat[start : start + len(into)])
-            return
-        own = self.array.shape
-        for box, part in self._parts(start, into):
-            within = zip(box[len(box) - len(own) :], own, strict=True)
-            own_box = tuple(slice(0, 1) if n == 1 else side for side, n in within)
-            if self.is_stored:
-                self.array.read(own_box, part)
-            else:
-                np.copyto(part, self.array[(*own_box, ...)], casting="unsafe")
+        array = self.array
+        if is_direct(array, self.dtype) and array.shape == self.shape:
+            read_items(array, start, into)
+        else:
+            for box, part in self._parts(start, into):
+                within = zip(box[len(box) - array.ndim :], array.shape, strict=True)
+                own_box = tuple(slice(0, 1) if n == 1 else side for side, n in within)
+                if isinstance(array, Store):
+                    array.read(own_box, part)
+                else:
+                    np.copyto(part, array[(*own_box, ...)], casting="unsafe")
         normalize_bools(into)
 
     def write(self, start: int, values: NDArray[Any]) -> None:
-        if self.flat is not None:
-            copy_items(self.flat[start : start + len(values)], values)
+        if is_direct(self.array, self.dtype):
+            write_items(self.array, start, values)
             return
         for box, part in self._parts(start, values):
-            if self.is_stored:
+            if isinstance(self.array, Store):
                 self.array.write(box, part)
             else:
                 self.array[box] = part
@@ -91,6 +90,35 @@ class HostArray:
         for box in boxes(self.shape, start, start + len(items)):
             shape = [side.stop - side.start for side in box]
             yield box, items[done : (done := done + math.prod(shape))].reshape(shape)
+
+
+Host: TypeAlias = "NDArray[Any] | HostArray"
+"""An array in the host's reach. A bare ndarray is already laid out as a device needs it."""
+
+
+def as_host(array: Any, dtype: np.dtype[Any]) -> Host:
+    if is_direct(array, dtype) and not has_bools(dtype):
+        return array  # type: ignore[no-any-return]
+    return HostArray(array, tuple(array.shape), dtype)
+
+
+def is_stored(host: Host) -> bool:
+    """Whether it is in a file or some other store, and best read in large pieces."""
+    return type(host) is HostArray and isinstance(host.array, Store)
+
+
+def read_items(host: Host, start: int, into: NDArray[Any]) -> None:
+    if isinstance(host, HostArray):
+        host.read(start, into)
+    else:
+        _copy_items(into, host.ravel()[start : start + len(into)])
+
+
+def write_items(host: Host, start: int, values: NDArray[Any]) -> None:
+    if isinstance(host, HostArray):
+        host.write(start, values)
+    else:
+        _copy_items(host.ravel()[start : start + len(values)], values)
 
 
 def is_direct(array: Any, dtype: np.dtype[Any]) -> bool:
@@ -115,10 +143,21 @@ def normalize_bools(items: NDArray[Any]) -> None:
         normalize_bools(items[name])
 
 
-def copy_items(target: NDArray[Any], source: NDArray[Any]) -> None:
+def _copy_items(target: NDArray[Any], source: NDArray[Any]) -> None:
     if target.dtype.names:  # numpy would copy field by field
         target, source = target.view(np.uint8), source.view(np.uint8)
     target[...] = source
+
+
+def flat_view(array: NDArray[Any], count: int) -> NDArray[Any]:
+    """So many consecutive items, from the lowest address in a strided array. It is for reading."""
+    if min(array.strides, default=0) < 0:
+        array = array[tuple(slice(None, None, -1 if s < 0 else 1) for s in array.strides)]
+    interface = array.__array_interface__
+    interface["shape"], interface["strides"] = (count,), None
+    interface["data"] = (interface["data"][0], False)  # so that lanes need not undo the flag
+    view = np.asarray(types.SimpleNamespace(__array_interface__=interface, base=array))
+    return view if view.dtype is array.dtype else view.view(array.dtype)
 
 
 def address(array: NDArray[Any]) -> int:

@@ -13,13 +13,14 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from pxl.data.arrays import Resident, address
+from pxl.data.ragged import Ragged
 from pxl.data.stores import Store, file_identity
 
 _EFFORT = 100_000
 _ALL = 2**63
 
 
-def footprint(array: NDArray[Any] | Store | Resident) -> tuple[Hashable, int, int]:
+def footprint(array: NDArray[Any] | Store | Resident | Ragged) -> tuple[Hashable, int, int]:
     """The space that `array` lies in, and the bytes of it from its lowest to past its highest.
 
     Two arrays can only overlap if their spaces are equal and their bounds cross. The space of
@@ -37,13 +38,24 @@ def footprint(array: NDArray[Any] | Store | Resident) -> tuple[Hashable, int, in
     if isinstance(array, Resident):
         size = array.dtype.itemsize
         return array.buffer, array.offset * size, (array.offset + array.size) * size
+    if isinstance(array, Ragged):
+        return footprint(array.values)
     # A store has no addresses, and any view of it counts as all of it.
     return array.identity, 0, _ALL if math.prod(array.shape) else 0
 
 
+def is_in_memory(array: NDArray[Any] | Store) -> bool:
+    """Whether reading it never has to wait for a disk, or for another library."""
+    return isinstance(array, np.ndarray) and (array.base is None or not _mapping(array))
+
+
 def is_same_memory(first: Any, second: Any) -> bool | None:
     """True for the very same items in the same order, None for separate memory, else False."""
+    if type(first) is Ragged or type(second) is Ragged:
+        return is_same_memory(*(a.values if type(a) is Ragged else a for a in (first, second)))
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        if first.base is None and second.base is None and first is not second:
+            return None
         if np.may_share_memory(first, second):
             return _compare(first, second)
         if first.base is None or second.base is None:

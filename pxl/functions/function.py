@@ -117,30 +117,42 @@ def name_arguments(
     signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
     """A call's values by parameter, `out=` included. Missing ones are left out."""
-    names = signature.input_names
-    if len(args) > len(names):
-        raise TypeError(
-            f"{signature} takes {len(names)} arguments, not {len(args)}; outputs go in out="
-        )
-    values = dict(zip(names, args))  # noqa: B905 (the keyword would double this line's time)
-    for name, value in kwargs.items():
-        if name in values:
+    missing: Any = object()
+    values = place_arguments(signature, args, kwargs, [missing] * len(signature.positions))
+    pairs = zip(signature.positions, values, strict=True)
+    return {name: value for name, value in pairs if value is not missing}
+
+
+def place_arguments(
+    signature: Signature, args: Sequence[Any], kwargs: dict[str, Any], defaults: list[Any]
+) -> list[Any]:
+    """A copy of `defaults`, with a call's values at their `Signature.positions`."""
+    given, inputs = len(args), len(signature.input_names)
+    if given > inputs:
+        raise TypeError(f"{signature} takes {inputs} arguments, not {given}; outputs go in out=")
+    values = defaults.copy()
+    values[:given] = args
+    for name in kwargs:
+        value, position = kwargs[name], signature.positions.get(name, inputs)
+        if position < given:
             raise TypeError(f"'{name}' is given twice")
-        if name in names:
-            values[name] = value
+        if position < inputs:
+            values[position] = value
         elif name != "out":
             raise TypeError(f"'{name}' is not an input of {signature}")
         elif value is not None:
             several = isinstance(value, tuple) and not isinstance(value, ArraySpec)
-            given = value if several else (value,)
-            if len(given) != len(signature.outputs):
+            arrays = value if several else (value,)
+            if len(arrays) != len(signature.outputs):
                 raise TypeError(
-                    f"out= has {len(given)} arrays, for the {len(signature.outputs)} outputs "
+                    f"out= has {len(arrays)} arrays, for the {len(signature.outputs)} outputs "
                     f"of {signature}"
                 )
-            for parameter, array in zip(signature.outputs, given, strict=True):
+            position = inputs
+            for array in arrays:
                 if array is not None:
-                    values[parameter.name] = array
+                    values[position] = array
+                position += 1
     return values
 
 

@@ -77,6 +77,11 @@ class Signature:
         """What a call returns, in order."""
         return tuple(p for p in self.parameters if p.role in RETURNED)
 
+    @functools.cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each name is among the `inputs` and then the `outputs`."""
+        return {p.name: position for position, p in enumerate(self.inputs + self.outputs)}
+
     def having(self, *roles: Role) -> tuple[Parameter, ...]:
         """The parameters that have one of `roles`."""
         return tuple(p for p in self.parameters if p.role in roles)

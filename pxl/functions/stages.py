@@ -53,6 +53,12 @@ class Recipe:
         return {p.name: p for p in self.signature.parameters} | named
 
     @functools.cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each name is among a call's values: the signature's, and then the constants."""
+        names = [*self.signature.positions, *(n for n in self.parameters if n in self.constants)]
+        return {name: position for position, name in enumerate(names)}
+
+    @functools.cached_property
     def temporaries(self) -> dict[str, Parameter]:
         written = (pair for s in self.stages for pair in s.parameters if pair[1].role is Role.OUT)
         return {name: p for name, p in written if name not in self.parameters}

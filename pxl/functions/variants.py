@@ -97,6 +97,8 @@ def stage_variants(
         layouts, largest = [], max(sizes.values(), default=0)
         for name, parameter in stage.parameters:
             if (row := shapes.rows.get(name)) is None:
+                if name in resident:  # a scalar that the kernel reads from a DeviceArray
+                    layouts.append((parameter.name, Layout(Form.WHOLE, offset=True)))
                 continue
             largest = max(largest, math.prod(longest_row if n == RAGGED else n for n in row))
             if window := windows.get(name):

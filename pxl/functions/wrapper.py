@@ -171,7 +171,7 @@ class Wrapper:
 
     def _parameter(self, parameter: Parameter, position: int) -> None:
         name, kind = parameter.name, parameter.element.name
-        if parameter.role is Role.SCALAR:
+        if parameter.role is Role.SCALAR and name not in self._layouts:
             self._offered[name] = "uchar" if parameter.element.dtype == bool else kind
             self._passed[f"{kind} {name}"] = name
             return

@@ -8,9 +8,10 @@ import threading
 import weakref
 from collections.abc import Sequence
 
+import numpy as np
 import pyopencl as cl
 
-from pxl.data.arrays import HostArray, Resident
+from pxl.data.arrays import Host
 from pxl.functions.teams import Target
 from pxl.opencl.choice import choose
 from pxl.opencl.drivers import Device, reporting
@@ -24,8 +25,6 @@ _BUDGETS = {"cpu": 512 << 20, "gpu": 4 << 30}
 CHUNK_BYTES = {"cpu": 8 << 20, "gpu": 16 << 20}
 """The most data, in and out together, that a batch stages unless it has reason to be larger."""
 MAX_DEPTH = 12
-_FIRST_SLAB_BYTES = 256 << 10
-_DRIVER_STAGES = range(3 << 19, 7 << 20)
 
 
 def host_cores() -> int:
@@ -42,7 +41,7 @@ class Cluster:
         self.raw = device.slices[part]
         self.index: int = index
         """Its place in `Runtime.clusters`."""
-        self.name: str = device.name + f", slice {part}" * (len(device.slices) > 1)
+        self.name: str = f"{device.name}, slice {part}" if len(device.slices) > 1 else device.name
         """The device's name."""
         self.driver: str = device.driver
         """The driver's name and version."""
@@ -64,6 +63,10 @@ class Cluster:
         self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (2 * self.max_lanes)), 4096)
         pins = device.pins_in_place and not self.in_place and not memory_limit
         self.pins = Pins(device, device.memory // 12 // len(device.slices) * pins)
+        self.is_stalled = False
+        """Whether all its usual workers are reading stores, so that one more may start."""
+        self.spare_lanes: list[Lane] = []
+        """For workers and callers alike. The last is taken first, as its memory is in cache."""
         self._numbers = itertools.count()
         self._lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
         self._lock = threading.Lock()
@@ -78,28 +81,36 @@ class Cluster:
         """The `pyopencl.Context`, on which to make arrays and queues of your own."""
         return self.device.context
 
-    def is_pinned(self, host: HostArray | Resident) -> bool:
+    def is_pinned(self, host: Host) -> bool:
         """Whether the array can cross the bus with no staging copy."""
-        if isinstance(host, Resident) or host.flat is None:
+        if type(host) is not np.ndarray:
             return False
-        return is_pinned_for(owner := owner_of(host.flat), self.device) or self.pins.holds(owner)
+        return is_pinned_for(owner := owner_of(host), self.device) or self.pins.holds(owner)
 
-    def _goes_direct(self, host: HostArray) -> bool:
-        """For one thread, NVIDIA's own staging is quicker than ours: it overlaps copy and bus."""
-        return self.is_pinned(host) or (
-            self.device.stages_well and host.flat is not None and host.flat.nbytes in _DRIVER_STAGES
-        )
-
-    def new_lane(self, slab_bytes: int = _FIRST_SLAB_BYTES, lone_caller: bool = False) -> Lane:
-        """If it is for a `lone_caller`, its transfers may block while the driver copies."""
+    def new_lane(self) -> Lane:
+        where = (self.device, self.index, self.raw, next(self._numbers))
         with reporting("opening a command queue"):
-            where = (self.device, self.index, self.raw, next(self._numbers))
-            direct = self._goes_direct if lone_caller else self.is_pinned
-            slab = min(slab_bytes, self.chunk), self.chunk
-            lane = InPlaceLane(*where) if self.in_place else StagedLane(*where, direct, *slab)
+            in_place = self.in_place
+            lane = (
+                InPlaceLane(*where) if in_place else StagedLane(*where, self.is_pinned, self.chunk)
+            )
         with self._lock:
             self._lanes.add(lane)
         return lane
+
+    def give_back(self, lane: Lane) -> None:
+        """Takes a lane whose batch has ended well."""
+        lane.release()
+        if lane.held > self.chunk and self.held_bytes() > self.budget:
+            lane.trim()
+        self.spare_lanes.append(lane)
+
+    def free_lanes(self) -> None:
+        """Once no lane is at work. Tapes keep them alive, so each must be told."""
+        self.spare_lanes.clear()
+        with self._lock:
+            for lane in self._lanes:
+                lane.trim()
 
     def held_bytes(self) -> int:
         """The memory that lanes keep for their batches."""

@@ -11,8 +11,10 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-Copy: TypeAlias = Callable[[int, NDArray[Any]], None]
-"""`HostArray.read` or `HostArray.write`."""
+from pxl.data.arrays import Host, is_stored
+
+Copy: TypeAlias = Callable[[Host, int, NDArray[Any]], None]
+"""`read_items` or `write_items`."""
 
 _PART_BYTES = 2 << 20  # a smaller one takes less time than waking a thread does
 
@@ -46,14 +48,19 @@ class Copiers:
         self._helpers: list[tuple[threading.Thread, queue.SimpleQueue[Part | None]]] = []
         self._hiring = threading.Lock()
 
-    def copy(self, copy: Copy, start: int, items: NDArray[Any], parts: list[Part]) -> None:
+    def copy(
+        self, copy: Copy, host: Host, start: int, items: NDArray[Any], parts: list[Part]
+    ) -> None:
         """Calls `copy` on all of `items`. If this raises, `drop` what it has added to `parts`."""
-        if (count := min(items.nbytes // _PART_BYTES, self._most)) < 2:
-            copy(start, items)
+        count = min(items.nbytes // _PART_BYTES, self._most)
+        if count < 2 or is_stored(
+            host
+        ):  # a store decodes a chunk for each part that it is asked for
+            copy(host, start, items)
             return
         step = -(-len(items) // count)
         for at in range(0, len(items), step):
-            parts.append(Part(functools.partial(copy, start + at, items[at : at + step])))
+            parts.append(Part(functools.partial(copy, host, start + at, items[at : at + step])))
         self._hire(len(parts) - 1)
         for (_, inbox), part in zip(self._helpers, parts[1:], strict=False):
             inbox.put(part)

@@ -17,6 +17,9 @@ from pxl.functions.teams import Target
 from pxl.opencl.loader import offering_installed_drivers
 from pxl.opencl.private import survive_a_broken_cache
 
+DriverError = cl.Error
+OUT_OF_MEMORY = (cl.MemoryError, MemoryError)
+
 _lock = threading.RLock()
 _loaded_by: int | None = None  # the process that first called a driver
 _forked = False
@@ -78,6 +81,8 @@ class Device:
         )
         self.memory: int = raw.global_mem_size
         self.max_buffer: int = raw.max_mem_alloc_size
+        self.buffer_alignment: int = raw.mem_base_addr_align // 8
+        """A part of a buffer can serve as one only if it starts at a multiple of this."""
         self.max_group: int = raw.max_work_group_size
         self.local_bytes: int = raw.local_mem_size
         cpu = self.kind == "cpu"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,75 +10,76 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from pxl.data.arrays import HostArray
+from pxl.data.arrays import Host, read_items, write_items
 from pxl.opencl.copiers import Copy
 from pxl.opencl.drivers import Device
-from pxl.opencl.lanes import BYTE, Lane
+from pxl.opencl.lanes import Lane
 from pxl.opencl.memory import aligned_bytes, map_bytes, writable
 
 
-def host_argument(device: Device, memory: NDArray[Any]) -> Any:
-    """A kernel argument that is the host memory itself."""
-    if device.takes_pointers:
-        return cl.SVM(writable(memory))
-    return cl.Buffer(device.context, cl.mem_flags.USE_HOST_PTR, hostbuf=writable(memory))
-
-
 class InPlaceLane(Lane):
-    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
-        if host.flat is not None:
-            return self._argument(host.flat[low:high])
-        items = self._items(slot, host.dtype, high - low)
-        self.moved += items.nbytes
-        if filled:
-            self._staging(host.read, low, items)
-        return self._argument(items)
+    """Each of its slots is host memory, together with the kernel argument for that."""
 
-    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
-        if host.flat is None:
-            self._afterwards.append((host, low, self._items(slot, host.dtype, high - low)))
+    is_staged = False
 
-    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
-        memory = self._items(slot, BYTE, max(nbytes, 1))
-        if zeroed:
-            self.wait()  # for kernels that still use it
-            memory.fill(0)
-        return self._argument(memory)
+    def __init__(self, device: Device, cluster: int, raw: cl.Device, number: int) -> None:
+        super().__init__(device, cluster, raw, number)
+        self.mirrors_below = 0 if device.takes_pointers else 32 << 10
+        self.as_argument = (
+            cl.SVM
+            if device.takes_pointers
+            else functools.partial(cl.Buffer, self.context, cl.mem_flags.USE_HOST_PTR, 0)
+        )
+
+    def send(self, slot: Hashable, host: Host, low: int, high: int, filled: bool) -> Any:
+        if type(host) is np.ndarray and low < high:
+            memory = host if high - low == host.size else host.ravel()[low:high]
+            argument = self.as_argument(memory if memory.flags.writeable else writable(memory))
+            self.borrowed.append(argument)
+            return argument
+        nbytes = (high - low) * host.dtype.itemsize
+        memory, argument = self._slot(slot, nbytes, self._new_memory)
+        if filled and nbytes:
+            self._staging(read_items, host, low, memory[:nbytes].view(host.dtype))
+        return argument
+
+    def receive(self, slot: Hashable, host: Host, low: int, high: int) -> None:
+        if type(host) is not np.ndarray:
+            self._afterwards.append((host, low, self.fetch(slot, host.dtype, high - low)))
+
+    def mirror(self, slot: Hashable, nbytes: int) -> tuple[NDArray[np.uint8], Any]:
+        memory, argument = self._slot(slot, nbytes, self._new_memory)
+        return memory[:nbytes], argument
+
+    def scratch(self, slot: Hashable, nbytes: int) -> Any:
+        return self.mirror(slot, nbytes)[1]
 
     def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        return self._items(slot, dtype, count)
+        (memory, _), _ = self._slots[slot]
+        return np.ndarray(count, dtype, memory)
 
-    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
-        self._mapped(buffer, cl.map_flags.WRITE, offset, host.dtype, host.read, low, high)
+    def upload(self, buffer: cl.Buffer, offset: int, host: Host, low: int, high: int) -> None:
+        self._mapped(buffer, cl.map_flags.WRITE, offset, read_items, host, low, high)
 
-    def download(
-        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
-    ) -> None:
-        self._mapped(buffer, cl.map_flags.READ, offset, host.dtype, host.write, low, high)
+    def download(self, buffer: cl.Buffer, offset: int, host: Host, low: int, high: int) -> None:
+        self._mapped(buffer, cl.map_flags.READ, offset, write_items, host, low, high)
 
     def _mapped(
         self,
         buffer: cl.Buffer,
         flags: Any,
         offset: int,
-        dtype: np.dtype[Any],
         copy: Copy,
+        host: Host,
         low: int,
         high: int,
     ) -> None:
-        size = dtype.itemsize
+        size = host.dtype.itemsize
         memory = map_bytes(self.queue, buffer, flags, offset * size, (high - low) * size)
         try:
-            self._staging(copy, low, memory.view(dtype))
+            self._staging(copy, host, low, memory.view(host.dtype))
         finally:
-            self._note(memory.base.release(self.queue))
+            self.events.append(memory.base.release(self.queue))
 
-    def _items(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        nbytes = count * dtype.itemsize
-        return self._slot(slot, nbytes, aligned_bytes)[:nbytes].view(dtype)  # type: ignore[no-any-return]
-
-    def _argument(self, memory: NDArray[Any]) -> Any:
-        if not len(memory):
-            return self.scratch("nothing", 1)
-        self._borrowed.append(argument := host_argument(self.device, memory))
-        return argument
+    def _new_memory(self, nbytes: int) -> tuple[NDArray[np.uint8], Any]:
+        return (memory := aligned_bytes(nbytes)), self.as_argument(memory)

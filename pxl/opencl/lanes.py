@@ -1,4 +1,4 @@
-"""Lanes: a command queue with its own memory, used by one thread at a time."""
+"""Lanes: a command queue with its own memory, which runs one batch at a time."""
 
 from __future__ import annotations
 
@@ -14,38 +14,40 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from pxl.data.arrays import HostArray
+from pxl.data.arrays import Host, write_items
 from pxl.opencl.copiers import Copiers, Copy, Part
 from pxl.opencl.drivers import Device
-from pxl.opencl.programs import Program
+from pxl.opencl.private import copy_buffer, fill_buffer, write_buffer
 from pxl.profiling.events import Kind, Row
+
+BYTE = np.dtype(np.uint8)
+POLL_SECONDS = 0.0003
+"""How long an event loop may poll the device."""
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
-BYTE = np.dtype(np.uint8)
+_TIMED = cl.command_queue_properties.PROFILING_ENABLE
+_INLINE = 1 << 31  # CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL
 _SPIN_SECONDS = 0.001
+_ZERO = np.zeros(1, BYTE)
+_PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 def is_done(event: cl.Event) -> bool:
     return event.get_info(_STATUS) <= 0  # type: ignore[operator]
 
 
-def sleep_until_done(event: cl.Event, expected: float) -> None:
-    """For drivers whose own wait spins a core."""
+def wait_for(device: Device, event: cl.Event, expected: float) -> None:
+    """Returns once `event` is done. Where the driver's own wait spins a core, this sleeps."""
+    if not device.wait_spins:
+        event.wait()
+        return
     since = perf_counter()
-    pause = 0.9 * expected
     while not is_done(event):
-        time.sleep(min(max(pause, 5e-5), 3e-3))
         waited = perf_counter() - since
-        pause = 0.9 * expected - waited if waited < 1.1 * expected else waited / 16
-
-
-def drain(queue: cl.CommandQueue, events: list[Any], failed: bool) -> None:
-    """Waits for commands that nobody has waited for, and only then drops their `events`."""
-    if events or failed:  # Ctrl-C can come between a command and the note of it
-        with contextlib.suppress(cl.Error):  # the first error has been reported
-            queue.finish()
-        events.clear()
+        if expected > POLL_SECONDS or waited > POLL_SECONDS:  # a shorter sleep is not to be had
+            pause = 0.9 * expected - waited if waited < 1.1 * expected else waited / 16
+            time.sleep(min(max(pause, 5e-5), 3e-3))
 
 
 class Lane(abc.ABC):
@@ -54,121 +56,189 @@ class Lane(abc.ABC):
     A `slot` names memory that the lane keeps from batch to batch.
     """
 
+    is_staged: bool
+    mirrors_below: int
+    """For a smaller array, a copy through a `mirror` is the quickest way to a kernel."""
+    as_argument: Callable[[NDArray[Any]], Any]
+    """Unless it `is_staged`: the kernel argument for a writable array's own memory."""
+
     def __init__(self, device: Device, cluster: int, raw: cl.Device, number: int) -> None:
-        self.device, self.cluster, self.number = device, cluster, number
+        self.device, self.cluster, self.number, self._raw = device, cluster, number, raw
         self.context = device.context
-        self.queue = cl.CommandQueue(
-            self.context, raw, cl.command_queue_properties.PROFILING_ENABLE
-        )
-        self.run = 0
-        self.rows: list[Row] = []
-        self.kernel_seconds = 0.0
-        self.moved = 0
-        self.expected: float | None = None
-        """How long the queued kernels should take, or None if there is no telling."""
-        self.held = 0
-        self.copiers: Copiers | None = None
-        self._parts: list[Part] = []
-        self._ahead: tuple[Hashable, int, int, int] | None = None
+        self._queues: list[list[Any]] = [[None, None], [None, None]]
         self._slots: dict[Hashable, tuple[Any, int]] = {}
-        # Dropping an unfinished transfer's event would wait for it with the GIL held.
-        self._events: list[tuple[Any, int | None, int]] = []
-        self._afterwards: list[tuple[HostArray, int, NDArray[Any]]] = []
-        self._borrowed: list[Any] = []
-        self.reading: cl.Event | None = None
-        """The batch's last upload straight from the caller's memory."""
-        self.began = self._empty_at = 0.0  # the latter is when the queue was last seen empty
+        self.zeroed: set[Hashable] = set()
+        """The slots that are known to hold only zeros."""
+        self.held = 0
+        self.tapes: dict[object, Any] = {}
+        self.helpers: Copiers | None = None
+        """Threads to share large copies with, if no other lane is working on the same run."""
+        self._parts: list[Part] = []
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
-    def begin(self, run: int) -> None:
-        self.run = run
-        if not self._ahead:
-            self.rows, self.kernel_seconds, self.moved, self.expected = [], 0.0, 0, 0.0
-            self.began = self._empty_at = perf_counter()
+        # Dropping an unfinished transfer's event would wait for it with the GIL held.
+        self.events: list[cl.Event] = []
+        self.borrowed: list[Any] = []
+        """What queued commands use, and so must outlive them."""
+        self._afterwards: list[tuple[Host, int, NDArray[Any]]] = []
+        self.reading: cl.Event | None = None
+        """The batch's last upload straight from the caller's memory."""
+        self.tape: Any = None
+        """That of its latest batch."""
+        self.is_launched = False
+        """Whether all of the batch has been queued."""
+        self.is_dirty = False
+        """Whether a kernel of the batch may have run."""
+        self.begin(0, 0.0, True, False)
 
-    def send_ahead(self, slot: Hashable, host: HostArray) -> None:
-        """Starts on all of a contiguous array, in the hope that the next batch will `send` it."""
-        self.begin(0)
-        self.send(slot, host, 0, host.array.size, True)
-        self._ahead = (slot, id(host.array), 0, host.array.size)
-        self.queue.flush()
+    def begin(self, run: int, expected: float, is_timed: bool, is_inline: bool) -> None:
+        """Starts a batch, whose kernels are `expected` to take so long, or 0 if that is unknown.
+
+        The device's timestamps cost more than a small batch does, so not every one `is_timed`. One
+        that `is_inline` runs in this thread, with the GIL held.
+        """
+        self.queue = self._queues[is_timed][is_inline] or self._open_queue(is_timed, is_inline)
+        self.expected, self.is_timed, self.is_inline = expected, is_timed, is_inline
+        self.set_up_for: object = None
+        """A mark that its user can leave, to know later that nobody else has begun a batch."""
+        if is_timed:
+            self.run, self.kernel_seconds = run, 0.0
+            self.rows: list[Row] = []
+            self.timed: list[tuple[Any, int, int]] = []
+            """The commands to be timed: each one's event, kind and bytes."""
+            self.began = self._empty_at = perf_counter()  # when the queue was last seen empty
+
+    def _open_queue(self, is_timed: bool, is_inline: bool) -> cl.CommandQueue:
+        properties: Any = (_TIMED if is_timed else 0) | (_INLINE if is_inline else 0)
+        queue = cl.CommandQueue(self.context, self._raw, properties)
+        self._queues[is_timed][is_inline] = queue
+        return queue
+
+    def release(self) -> None:
+        """After a batch that has ended well: lets go of the caller's memory."""
+        self.borrowed.clear()
+        self.reading = None
+        self.is_launched = self.is_dirty = False
 
     @abc.abstractmethod
-    def send(self, slot: Hashable, host: HostArray, low: int, high: int, filled: bool) -> Any:
+    def send(self, slot: Hashable, host: Host, low: int, high: int, filled: bool) -> Any:
         """A kernel argument for these items of `host`, holding their values if `filled`."""
 
     @abc.abstractmethod
-    def receive(self, slot: Hashable, host: HostArray, low: int, high: int) -> None:
+    def receive(self, slot: Hashable, host: Host, low: int, high: int) -> None:
         """Brings what kernels wrote to the argument from `send` into `host`."""
 
     @abc.abstractmethod
-    def scratch(self, slot: Hashable, nbytes: int, zeroed: bool = False) -> Any:
-        """A kernel argument for memory of the lane's own."""
+    def mirror(self, slot: Hashable, nbytes: int) -> tuple[NDArray[np.uint8], Any]:
+        """Host memory and a kernel argument. They are one and the same, unless it `is_staged`."""
+
+    @abc.abstractmethod
+    def scratch(self, slot: Hashable, nbytes: int) -> Any:
+        """A kernel argument for memory of the lane's own, of which a part can be fetched."""
 
     @abc.abstractmethod
     def fetch(self, slot: Hashable, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         """An array that holds the start of a `scratch`, from the next `wait` until its reuse."""
 
     @abc.abstractmethod
-    def upload(self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int) -> None:
+    def upload(self, buffer: cl.Buffer, offset: int, host: Host, low: int, high: int) -> None:
         """Copies these items of `host` into `buffer`, from item `offset` on."""
 
     @abc.abstractmethod
-    def download(
-        self, buffer: cl.Buffer, offset: int, host: HostArray, low: int, high: int
-    ) -> None:
+    def download(self, buffer: cl.Buffer, offset: int, host: Host, low: int, high: int) -> None:
         """The reverse of `upload`."""
 
-    def duplicate(self, slot: Hashable, buffer: cl.Buffer, offset: int, nbytes: int) -> cl.Buffer:
-        """A copy, on the device, of `nbytes` from byte `offset` on."""
-        copy = self._slot((slot, "copy"), nbytes, self._new_buffer)
-        self._note(cl.enqueue_copy(self.queue, copy, buffer, src_offset=offset, byte_count=nbytes))
-        return copy  # type: ignore[no-any-return]
+    def buffer(self, slot: Hashable, nbytes: int) -> cl.Buffer:
+        """Memory of the lane's own that only the device uses."""
+        buffer: cl.Buffer = self._slot(slot, nbytes, self._new_buffer)
+        return buffer
 
-    def launch(self, program: Program, kernel: cl.Kernel, launch: tuple[Any, ...]) -> None:
-        self._note(program.enqueue(self.queue, kernel, *launch), Kind.KERNEL)
+    def zero(self, buffer: cl.Buffer, nbytes: int) -> None:
+        self.events.append(fill_buffer(self.queue, buffer, _ZERO, 0, nbytes, None))
 
-    def is_done(self) -> bool:
-        return not self._events or is_done(self._events[-1][0])
+    def copy(self, source: cl.Buffer, start: int, target: cl.Buffer, at: int, nbytes: int) -> None:
+        """Copies bytes within the device. The two places must not overlap."""
+        self.events.append(copy_buffer(self.queue, source, target, nbytes, start, at, None))
+
+    def fill(self, item: NDArray[Any], buffer: cl.Buffer, at: int, nbytes: int) -> None:
+        """Repeats the bytes of `item`. Drivers take only patterns whose size is a power of two."""
+        pattern = np.frombuffer(item.tobytes(), BYTE)
+        if (pattern == pattern[0]).all():
+            pattern = pattern[:1]
+        if len(pattern) in _PATTERN_SIZES:
+            self.events.append(fill_buffer(self.queue, buffer, pattern, at, nbytes, None))
+            return
+        self.events.append(write_buffer(self.queue, buffer, pattern, at, None, False))
+        done = len(pattern)
+        while done < nbytes:
+            self.copy(buffer, at, buffer, at + done, min(done, nbytes - done))
+            done *= 2
+
+    def flush(self) -> None:
+        """After a batch's last command."""
+        self.queue.flush()
+        self.is_launched = True
+
+    def poll(self) -> bool:
+        """Whether the batch ends within the time that an event loop can spare."""
+        if self.expected > POLL_SECONDS:
+            return False
+        deadline = perf_counter() + POLL_SECONDS
+        while self.events and not is_done(self.events[-1]):
+            if perf_counter() > deadline:
+                return False
+        return True
 
     def wait(self) -> None:
-        if self._events:
-            self.queue.flush()
-            if self.device.wait_spins and (self.expected is None or self.expected > _SPIN_SECONDS):
-                sleep_until_done(self._events[-1][0], self.expected or 0.0)
-            # Only `wait` is a memory barrier, and reports a failed command on every driver.
-            cl.wait_for_events([event for event, _, _ in self._events])
-            self._time_events()
+        if events := self.events:
+            if self.device.wait_spins and not 0 < self.expected < _SPIN_SECONDS:
+                self.queue.flush()
+                wait_for(self.device, events[-1], self.expected)
+            # Only such a wait is a memory barrier, and reports a failed command, on every driver.
+            # But what has run in this thread needs no barrier, and a wait would give up the GIL.
+            for event in events:
+                if not self.is_inline or event.get_info(_STATUS):
+                    event.wait()
+            if self.is_timed:
+                self._time_events()
+            events.clear()
         if self._afterwards:
             for host, start, items in self._afterwards:
-                self._staging(host.write, start, items)
+                self._staging(write_items, host, start, items)
             self._afterwards.clear()
 
     def note_time(self, kind: int, since: float, tasks: int, nbytes: int) -> None:
         now = perf_counter()
         self.rows.append((kind, self.run, self.cluster, self.number, since, now, tasks, nbytes))
-        if not self._events:
+        if not self.events:
             self._empty_at = now
 
-    def end(self, failed: bool = False) -> None:
-        """Lets go of the caller's memory. After an error, that means waiting for the queue."""
-        while self._parts:
-            self._parts[-1].drop()
-            self._parts.pop()
-        drain(self.queue, self._events, failed)
+    def drain(self) -> None:
+        """After an error: waits for all that was queued, and lets go of the caller's memory."""
+        self._drop_parts()
+        with contextlib.suppress(cl.Error):  # the first error has been reported
+            self.queue.finish()
+        self.events.clear()
         self._afterwards.clear()
-        self._borrowed.clear()
-        self.reading = self._ahead = None
+        self.borrowed.clear()
+        self.reading = None
+        self.trim()  # its queue may now fail all that follow, so it is of no more use
 
     def trim(self) -> None:
         self._slots.clear()
+        self.zeroed.clear()
+        self.tapes.clear()
+        self.tape = self.set_up_for = None
         self.held = 0
 
     def _slot(self, slot: Hashable, nbytes: int, allocate: Callable[[int], Any]) -> Any:
         memory, size = self._slots.get(slot, (None, -1))
         if size < nbytes:
             self.held -= max(size, 0)
-            self._borrowed.append(self._slots.pop(slot, None))  # a queued command may still use it
+            for tape in self.tapes.values() if memory is not None else ():
+                if tape is not self.tape:  # which is the one that is asking
+                    tape.erase()
+            self.borrowed.append(self._slots.pop(slot, None))  # a queued command may still use it
             size = min(max(nbytes + nbytes // 16, 256), max(nbytes, self.device.max_buffer))
             memory = allocate(size)
             self._slots[slot] = (memory, size)
@@ -178,29 +248,35 @@ class Lane(abc.ABC):
     def _new_buffer(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
 
-    def _note(self, event: cl.Event, kind: int | None = None, nbytes: int = 0) -> None:
-        self._events.append((event, kind, nbytes))
-        self.moved += nbytes
-
-    def _staging(self, copy: Copy, start: int, items: NDArray[Any]) -> None:
+    def _staging(self, copy: Copy, host: Host, start: int, items: NDArray[Any]) -> None:
+        if not self.is_timed:  # it is small
+            copy(host, start, items)
+            return
         began = perf_counter()
-        if self.copiers:
-            self.copiers.copy(copy, start, items, self._parts)
+        if self.helpers:
+            self._drop_parts()
+            self.helpers.copy(copy, host, start, items, self._parts)
         else:
-            copy(start, items)
+            copy(host, start, items)
         self.note_time(Kind.STAGE, began, 0, items.nbytes)
 
+    def _drop_parts(self) -> None:
+        """Stops the helpers of a copy that was cut short."""
+        while self._parts:
+            self._parts[-1].drop()
+            self._parts.pop()
+
     def _time_events(self) -> None:
-        events, now = self._events, perf_counter()
+        events: list[Any] = self.events
+        now = perf_counter()
         # The clocks drift, but these commands were queued after `_empty_at`, and ended before now.
-        earliest = self._empty_at - events[0][0].get_profiling_info(_QUEUED) * 1e-9
-        latest = now - events[-1][0].get_profiling_info(_END) * 1e-9
+        earliest = self._empty_at - events[0].get_profiling_info(_QUEUED) * 1e-9
+        latest = now - events[-1].get_profiling_info(_END) * 1e-9
         clock = self._clock = min(max(self._clock, earliest), latest)
-        for event, kind, nbytes in events:
-            if kind:
-                start = event.get_profiling_info(_START) * 1e-9 + clock
-                end = max(event.get_profiling_info(_END) * 1e-9 + clock, start)
-                self.rows.append((kind, self.run, self.cluster, self.number, start, end, 0, nbytes))
-                if kind == Kind.KERNEL:
-                    self.kernel_seconds += end - start
-        events.clear()
+        timed, self.timed = self.timed, []
+        for event, kind, nbytes in timed:
+            start = event.get_profiling_info(_START) * 1e-9 + clock
+            end = max(event.get_profiling_info(_END) * 1e-9 + clock, start)
+            self.rows.append((kind, self.run, self.cluster, self.number, start, end, 0, nbytes))
+            if kind == Kind.KERNEL:
+                self.kernel_seconds += end - start

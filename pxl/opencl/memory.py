@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import time
@@ -161,16 +162,18 @@ class OutputPool:
         self._free: dict[int, tuple[_Memory, float]] = {}
         self._open = True
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], alignment: int) -> NDArray[Any]:
+    def maker(
+        self, shape: Shape, dtype: np.dtype[Any], alignment: int = 1
+    ) -> Callable[[], NDArray[Any]]:
+        """A function that gives a new array of this kind, with any contents, each time."""
         nbytes = math.prod(shape) * dtype.itemsize
-        if nbytes < _POOL_FROM:
-            usual = alignment <= 16  # what malloc gives
-            return (
-                np.empty(shape, dtype)
-                if usual
-                else aligned_bytes(nbytes).view(dtype).reshape(shape)
+        if nbytes >= _POOL_FROM:
+            return lambda: np.ndarray(
+                shape, dtype, np.asarray(_Borrowed(self._take(nbytes), self._give_back))
             )
-        return np.ndarray(shape, dtype, np.asarray(_Borrowed(self._take(nbytes), self._give_back)))
+        if alignment > 16:  # which is what malloc gives
+            return lambda: aligned_bytes(nbytes).view(dtype).reshape(shape)
+        return functools.partial(np.empty, shape, dtype)
 
     def _take(self, nbytes: int) -> _Memory:
         for key, (memory, _) in self._free.copy().items():

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Sequence
+from importlib import resources
 
 import attrs
 
+from pxl.functions.definition import Definition
+from pxl.functions.elements import c_name
 from pxl.functions.lowering import fill
+from pxl.functions.module import Module
 from pxl.functions.signature import Role
 from pxl.functions.stages import Stage
 from pxl.functions.teams import Total
-from pxl.functions.variants import Form
+from pxl.functions.variants import Form, Variant
 from pxl.functions.wrapper import FAILURES
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.programs import Program, ProgramCache
@@ -92,12 +97,37 @@ class Route:
             split = (plan.task_bytes[o.name] for o in plan.operands if o.form is Form.ROWS)
             self.max_tasks = max(cluster.device.max_buffer // max([1, *split]), 1)
         self.mailboxes = {p.name: p.element for p in recipe.signature.having(Role.MESSAGE)}
+        self.adders = _adders(plan, self.totals, cluster, cache)
+        """For each real sum that is on the device, a program that adds up its partial totals."""
+        self.has_loops = any(stage.definition.has_loops for stage in recipe.stages)
+        """Whether the time that a task takes can depend on its data and scalars."""
         self.brief_tasks = 0
         """So many tasks, whatever their data, take less time than waking a second core does."""
         shapes = [(step.program.kernel.geometry, step.fan) for step in self.steps]
         widths = [fan * g.team * g.rounds for g, fan in shapes if g and g.rounds is not None]
-        if len(widths) == len(shapes) and not any(s.definition.has_loops for s in recipe.stages):
+        if len(widths) == len(shapes) and not self.has_loops:
             self.brief_tasks = _BRIEF_ELEMENTS // max(sum(widths), 1)
+        self.inline_tasks = self.brief_tasks if cluster.device.runs_inline else 0
+        """So many can run in the thread that launches them."""
+
+
+def _adders(
+    plan: Plan, totals: dict[str, Total], cluster: Cluster, cache: ProgramCache
+) -> dict[str, Program]:
+    return {
+        o.name: cache.get(
+            _adder(totals[o.name].element.name, c_name(o.dtype)), Variant((), ()), cluster.device
+        )
+        for o in plan.sums
+        if o.name in plan.resident and o.dtype.kind == totals[o.name].element.dtype.kind == "f"
+    }
+
+
+@functools.cache
+def _adder(wide: str, narrow: str) -> Definition:
+    text = (resources.files("pxl.opencl") / "totals.cl").read_text("utf-8")
+    module = Module(f"typedef {wide} WIDE; typedef {narrow} NARROW;\n{text}")
+    return module["add_up"].recipe.stages[0].definition
 
 
 def _keys(

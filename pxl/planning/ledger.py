@@ -12,10 +12,11 @@ The rules:
 from __future__ import annotations
 
 import bisect
-import collections
 import enum
 import operator
-from typing import Any
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -23,6 +24,11 @@ from numpy.typing import NDArray
 
 from pxl.errors import KernelErrors
 from pxl.planning.sums import combined
+
+Sums: TypeAlias = Mapping[str, NDArray[Any] | None]
+"""Wide totals by name. None for one that a run's only batch has left in place on the device."""
+
+_NO_SUMS: Sums = MappingProxyType({})
 
 MAX_UNREAD = 4
 """So many batches' messages may wait for `on_message` before the run pauses."""
@@ -39,6 +45,10 @@ class Status(enum.Enum):
 
     def __str__(self) -> str:
         return self.value
+
+
+# Looking a member up on its class takes longer than most of a Ledger's methods do.
+QUEUED, RUNNING, COMPLETED, FAILED, CANCELLED = Status
 
 
 @attrs.frozen
@@ -63,27 +73,56 @@ class Messages:
         return len(self.tasks)
 
 
-@attrs.frozen(eq=False)
-class Yield:
+@attrs.define(eq=False)
+class Outcome:
     """What a batch gives besides its rows."""
 
-    sums: dict[str, NDArray[Any]] = attrs.field(factory=dict)
-    messages: list[Messages] = attrs.field(factory=list)
+    sums: Sums = _NO_SUMS
+    messages: Sequence[Messages] = ()
     failures: KernelErrors | None = None
 
 
 class Ledger:
+    """Each change ends with assignments that have no call between them.
+
+    Python raises `KeyboardInterrupt` only at calls and loops, so it never leaves one half made.
+    """
+
+    __slots__ = (
+        "_done",
+        "_failed_fast",
+        "done",
+        "error",
+        "fail_fast",
+        "failures",
+        "first_task",
+        "in_flight",
+        "is_final",
+        "issued",
+        "status",
+        "stopping",
+        "sums",
+        "total",
+        "unread",
+        "waiting",
+    )
+
     def __init__(self, total: int, first_task: int = 0, fail_fast: bool = False) -> None:
         self.total, self.first_task, self.fail_fast = total, first_task, fail_fast
-        self.status = Status.QUEUED
+        self.waiting: tuple[range, ...] = (range(total),) if total else ()
+        self.status = QUEUED
         self.issued = self.done = self.in_flight = 0
-        self.stopping = self._failed_fast = False
+        self.stopping = self.is_final = self._failed_fast = False
         self.error: BaseException | None = None
-        self.waiting = [range(total)] if total else []
-        self.sums: dict[str, NDArray[Any]] = {}
-        self.failures: list[KernelErrors] = []
-        self.unread: collections.deque[Messages] = collections.deque()
-        self._done: list[range] = []
+        self.sums: Sums = _NO_SUMS
+        self.failures: tuple[KernelErrors, ...] = ()
+        self.unread: tuple[Messages, ...] = ()
+        self._done: tuple[range, ...] = ()
+
+    def set_tasks(self, total: int, first_task: int) -> None:
+        """For a run that learns how many tasks it has only when its turn comes."""
+        waiting = (range(total),) if total else ()
+        self.total, self.first_task, self.waiting = total, first_task, waiting
 
     @property
     def can_claim(self) -> bool:
@@ -93,10 +132,6 @@ class Ledger:
     def is_quiet(self) -> bool:
         """Whether no batch is running, and none ever will."""
         return not self.in_flight and (self.stopping or not self.waiting)
-
-    @property
-    def is_final(self) -> bool:
-        return self.status is not Status.QUEUED and self.status is not Status.RUNNING
 
     @property
     def done_ranges(self) -> list[range]:
@@ -119,29 +154,42 @@ class Ledger:
         """Takes up to `size` consecutive tasks."""
         if not self.can_claim:
             raise RuntimeError("this run has no batch to give")
-        batch, rest = self.waiting[0][:size], self.waiting[0][size:]
-        self.waiting[:1] = [rest] if rest else []
-        self.issued += len(batch)
+        batch, waiting = self.waiting[0], self.waiting[1:]
+        if size < (count := len(batch)):
+            batch, waiting, count = batch[:size], (batch[size:], *waiting), size
+        self.waiting = waiting
+        self.issued += count
         self.in_flight += 1
         return batch
 
+    def claim_all(self) -> None:
+        """For a run that has just had its turn, with none of its tasks done."""
+        self.waiting, self.issued, self.in_flight = (), self.total, 1
+
     def give_back(self, batch: range) -> None:
-        _merge(self.waiting, batch)
-        self.issued -= len(batch)
+        self.waiting, self.issued = _merged(self.waiting, batch), self.issued - len(batch)
         self.in_flight -= 1
 
-    def commit(self, batch: range, given: Yield | None = None) -> None:
-        _merge(self._done, batch)
-        self.done += len(batch)
-        self.in_flight -= 1
-        if given:
-            for name, part in given.sums.items():
-                self.sums[name] = combined(self.sums[name], part) if name in self.sums else part
-            self.unread += given.messages
-            if given.failures:
-                self.failures.append(given.failures)
+    def commit(self, batch: range, outcome: Outcome | None = None) -> None:
+        ranges, count = _merged(self._done, batch) if self._done else (batch,), len(batch)
+        if outcome:
+            sums, failures = outcome.sums, outcome.failures if outcome.failures else None
+            if self.sums:
+                sums = {name: combined(self.sums[name], part) for name, part in sums.items()}  # type: ignore[arg-type]
+            self.sums = sums
+            self.unread = (*self.unread, *outcome.messages)
+            if failures is not None:
+                self.failures += (failures,)
                 if self.fail_fast:
                     self.stopping = self._failed_fast = True
+        self._done = ranges
+        self.done += count
+        self.in_flight -= 1
+
+    def take_messages(self) -> Messages:
+        """The oldest of the `unread`."""
+        oldest, self.unread = self.unread[0], self.unread[1:]
+        return oldest
 
     def stop(self, error: BaseException | None = None) -> None:
         """Cancels the run or, given an error, fails it. Too late once it has ended."""
@@ -150,17 +198,18 @@ class Ledger:
             self.error = self.error or error
 
     def end(self) -> Status:
-        if self.is_final or not self.is_quiet:
+        if self.is_final or self.in_flight or (self.waiting and not self.stopping):
             raise RuntimeError(
                 f"a run that is {self.status} with {self.in_flight} batches out cannot end"
             )
-        if self.error:
-            self.status = Status.FAILED
-        elif self.status is Status.QUEUED or (self.waiting and not self._failed_fast):
-            self.status = Status.CANCELLED
+        if self.error is not None:
+            status = FAILED
+        elif self.status is QUEUED or (self.waiting and not self._failed_fast):
+            status = CANCELLED
         else:
-            self.status = Status.FAILED if self.failures else Status.COMPLETED
-        return self.status
+            status = FAILED if self.failures else COMPLETED
+        self.status, self.is_final = status, True
+        return status
 
     def continued(self, fail_fast: bool) -> Ledger:
         """The ledger of a run that does what this one left, from all that it committed."""
@@ -168,14 +217,14 @@ class Ledger:
             raise RuntimeError(f"a run that is still {self.status} cannot be resumed")
         ledger = Ledger(self.total, self.first_task, fail_fast)
         ledger.issued = ledger.done = self.done
-        ledger.waiting, ledger._done = list(self.waiting), list(self._done)
-        ledger.sums = dict(self.sums)
-        ledger.failures, ledger.unread = list(self.failures), self.unread.copy()
+        ledger.waiting, ledger._done = self.waiting, self._done
+        ledger.sums = self.sums
+        ledger.failures, ledger.unread = self.failures, self.unread
         return ledger
 
 
-def _merge(ranges: list[range], new: range) -> None:
-    """Adds `new` to sorted `ranges`, joining it to its neighbours."""
+def _merged(ranges: tuple[range, ...], new: range) -> tuple[range, ...]:
+    """Sorted `ranges` with `new` among them, joined to its neighbours."""
     low = high = bisect.bisect(ranges, new.start, key=_START)
     start, stop = new.start, new.stop
     if low and ranges[low - 1].stop == start:
@@ -184,7 +233,7 @@ def _merge(ranges: list[range], new: range) -> None:
     if high < len(ranges) and ranges[high].start == stop:
         stop = ranges[high].stop
         high += 1
-    ranges[low:high] = [range(start, stop)]
+    return (*ranges[:low], range(start, stop), *ranges[high:])
 
 
 _START = operator.attrgetter("start")

@@ -18,6 +18,7 @@ EXACT = np.dtype([("low", np.uint64), ("high", np.int64)])
 """A 128-bit integer, for a total that is only a part of the whole and so must not be narrowed."""
 
 _SAFE = 2**62
+_FITS_ANY_REAL = 65504  # such a total needs no `errstate`, which takes longer than a small kernel
 # These two agree with `pxl_carry` in atomics.cl.
 _CARRY_BITS = 48
 _NOT_A_NUMBER = 2
@@ -50,10 +51,10 @@ def combined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     return wide.astype(object) if wide.dtype.kind == "i" and not _is_within(wide, _SAFE) else wide
 
 
-def narrowed(declaration: str, dtype: np.dtype[Any], wide: NDArray[Any]) -> NDArray[Any]:
+def narrowed(declaration: object, dtype: np.dtype[Any], wide: NDArray[Any]) -> NDArray[Any]:
     """A wide total in its declared type. Raises `OverflowError` for an integer that is lost."""
     if dtype.kind == "f":
-        if dtype.itemsize == 8:
+        if dtype.itemsize == 8 or (wide.size == 1 and abs(wide.item()) < _FITS_ANY_REAL):
             return wide.astype(dtype)
         with np.errstate(over="ignore"):
             return wide.astype(dtype)

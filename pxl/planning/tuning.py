@@ -33,7 +33,7 @@ def tuning_key(plan: Plan, device: str) -> str:
     facts = (
         plan.recipe.digest,
         [variant.extents for variant, _ in plan.stages],
-        plan.resident,
+        bool(plan.resident),
         device,
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -67,7 +67,7 @@ class Event:
 
 def covered(records: Records, after: float = -np.inf) -> float:
     """For how many seconds, from `after` on, at least one of the events was going."""
-    order = np.argsort(records["start"])
+    order = np.argsort(records["start"], kind="stable")  # which is quickest on times in order
     starts, ends = records["start"][order], records["end"][order]
     reached = np.maximum.accumulate(np.concatenate([[after], ends]))
     return float((reached[1:] - np.maximum(starts, reached[:-1])).clip(min=0).sum())

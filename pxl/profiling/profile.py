@@ -22,9 +22,14 @@ _EPOCH = time.perf_counter()
 class Profile:
     """The events of a Map or a Runtime since `enable_profiling`. When full, it drops the oldest."""
 
-    def __init__(self, cluster_names: Sequence[str], refresh: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        cluster_names: Sequence[str],
+        refresh: Callable[[], None],
+        on_enabled: Callable[[], None],
+    ) -> None:
         self.cluster_names = cluster_names
-        self._refresh = refresh
+        self._refresh, self._on_enabled = refresh, on_enabled
         self._lock = threading.Lock()
         self._parts: collections.deque[tuple[Records, str]] = collections.deque()
         self._kinds: list[Kind] = []
@@ -42,6 +47,7 @@ class Profile:
             k for k in Kind if events in ("both", "device" if k in ON_DEVICE else "host")
         ]
         self._capacity, self.enabled = capacity, True
+        self._on_enabled()
 
     def disable(self) -> None:
         self._refresh()

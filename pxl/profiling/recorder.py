@@ -4,97 +4,137 @@ from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from pxl.profiling.events import RECORD, Records, Row
+from pxl.planning.ledger import Ledger
+from pxl.profiling.events import RECORD, Kind, Records, Row
 from pxl.profiling.profile import Profile
 from pxl.profiling.stats import Stats, Tally
 
 _FOLD_AT = 512
+_FOLD_UNTIMED_AT = 3 * 2048
+
+Untimed: TypeAlias = tuple[int, int, int, int]
+"""A kind of small run: its cluster, its tasks, and its bytes up and down."""
 
 
 class Account:
     """The statistics and the profile of one Map, or of a whole runtime."""
 
     def __init__(self, recorder: Recorder, name: str) -> None:
-        self.name = name
+        self.name, self._recorder = name, recorder
+        self.latest: tuple[int, Ledger] | None = None
+        """The id and the ledger of its newest run. The run itself would keep its arrays alive."""
         self.tally = Tally(recorder.cluster_names)
-        self.profile = Profile(recorder.cluster_names, recorder.fold)
+        self.profile = Profile(recorder.cluster_names, recorder.fold, recorder.on_profiling)
+
+    def record(self, rows: list[Row], ending: str | None = None) -> None:
+        """Notes events, and the status of a run if they end one."""
+        recorder = self._recorder
+        recorder.pending.append((self, rows, ending))
+        if len(recorder.pending) >= _FOLD_AT:
+            recorder.fold(waits=False)
+
+    def untimed(self, kind: Untimed, ending: str = "completed") -> UntimedRuns:
+        """Under the runtime's lock: where to note such runs."""
+        key = (self, kind, ending)
+        return self._recorder.untimed.get(key) or UntimedRuns(self._recorder, key)
 
 
-class Pattern:
-    """The events of a call that keeps repeating. Their times are shares of the call's, 0 to 1."""
+class UntimedRuns:
+    """Runs of one batch that differ only in their times. Profiles get none, as they time all."""
 
-    def __init__(self, account: Account, rows: list[Row]) -> None:
-        self.account, self._records = account, np.array(rows, RECORD)
+    def __init__(self, recorder: Recorder, key: tuple[Account, Untimed, str]) -> None:
+        self._recorder, self.key = recorder, key
         self.times: list[float] = []
-        """When each call that has not been folded began, and ended."""
 
-    def take(self) -> tuple[int, Records]:
-        count = len(self.times) // 2
-        began, ended = np.array(self.times[: 2 * count]).reshape(count, 2, 1).swapaxes(0, 1)
-        del self.times[: 2 * count]
-        records = np.tile(self._records.view(np.uint8), (count, 1)).view(RECORD)
-        for edge in ("start", "end"):
-            records[edge] = began + records[edge] * (ended - began)
-        return count, records.reshape(-1)
+    def add(self, began: float, ended: float, kernel: float) -> None:
+        """Under the runtime's lock: notes one, at a tenth of the cost of `Account.record`."""
+        if not (times := self.times):
+            self._recorder.untimed[self.key] = self
+            self._recorder.unfolded.append(self)
+        times += (began, ended, kernel)
+        if len(times) >= _FOLD_UNTIMED_AT or len(self._recorder.unfolded) >= _FOLD_AT:
+            self._recorder.fold(waits=False)
 
 
 class Recorder:
-    def __init__(self, cluster_names: Sequence[str]) -> None:
-        self.cluster_names = cluster_names
-        self._pending: collections.deque[tuple[Account | None, list[Row], str | None]] = (
-            collections.deque()
-        )
-        self._patterns: set[Pattern] = set()
-        self._lock = threading.Lock()
+    """`lock` is the runtime's. `on_profiling` is called when any profile is enabled."""
+
+    def __init__(
+        self, cluster_names: Sequence[str], lock: threading.RLock, on_profiling: Callable[[], None]
+    ) -> None:
+        self.on_profiling = on_profiling
+        self.cluster_names, self._runtime_lock = cluster_names, lock
+        self.pending: collections.deque[tuple[Account, list[Row], str | None]] = collections.deque()
+        self.untimed: dict[object, UntimedRuns] = {}
+        self.unfolded: list[UntimedRuns] = []
+        self._folding = threading.Lock()
         self.overall = Account(self, "")
+        self.unlisted = Account(self, "transfer")
+        """For work that is no Map's. The runtime counts its events, but not as runs."""
 
-    def record(self, account: Account | None, rows: list[Row], ending: str | None = None) -> None:
-        """Notes events, and the status of a run if they end one."""
-        self._pending.append((account, rows, ending))
-        if len(self._pending) >= _FOLD_AT and not self._lock.locked():
-            self.fold()
+    def fold(self, waits: bool = True) -> None:
+        if waits or not self._folding.locked():
+            with self._runtime_lock:
+                untimed = [(runs.key, runs.times) for runs in self.unfolded]
+                for runs in self.unfolded:
+                    runs.times = []
+                self.untimed, self.unfolded = {}, []
+            with self._folding:
+                self._fold(untimed)
 
-    def repeat(self, pattern: Pattern, began: float, ended: float) -> None:
-        """Notes a completed call, at a tenth of the cost of `record`."""
-        pattern.times += (began, ended)
-        self._patterns.add(pattern)
-        if len(pattern.times) >= 4 * _FOLD_AT and not self._lock.locked():
-            self.fold()
-
-    def fold(self) -> None:
-        with self._lock:
-            grouped: dict[Account | None, list[Row]] = {}
-            endings: collections.Counter[tuple[Account | None, str | None]] = collections.Counter()
-            for _ in range(len(self._pending)):
-                account, rows, ending = self._pending.popleft()
-                grouped.setdefault(account, []).extend(rows)
-                endings[account, ending] += 1
-            parts = [(account, np.array(rows, RECORD)) for account, rows in grouped.items()]
-            for account, records in parts:
-                if account:
-                    account.profile.add(records, account.name)
-                self.overall.profile.add(records, account.name if account else "transfer")
-            for _ in range(len(self._patterns)):  # no call repeats while a profile is on
-                count, records = (pattern := self._patterns.pop()).take()
-                endings[pattern.account, "completed"] += count
-                parts.append((pattern.account, records))
-            for (account, ending), count in endings.items():
-                if account and ending:
-                    account.tally.endings[ending] += count
-                    self.overall.tally.endings[ending] += count
-            # A tally skips time that it has passed, so each gets all its records at once.
-            tallied: dict[Account, list[Records]] = {}
-            for account, records in parts:
-                for each in filter(None, (account, self.overall)):
-                    tallied.setdefault(each, []).append(records)
-            for account, some in tallied.items():
-                account.tally.add(some[0] if len(some) == 1 else np.concatenate(some))
+    def _fold(self, untimed: list[tuple[tuple[Account, Untimed, str], list[float]]]) -> None:
+        grouped: dict[Account, list[Row]] = {}
+        endings: collections.Counter[tuple[Account, str | None]] = collections.Counter()
+        for _ in range(len(self.pending)):
+            account, rows, ending = self.pending.popleft()
+            grouped.setdefault(account, []).extend(rows)
+            endings[account, ending] += 1
+        parts = [(account, np.array(rows, RECORD)) for account, rows in grouped.items()]
+        for account, records in parts:
+            account.profile.add(records, account.name)
+            self.overall.profile.add(records, account.name)
+        for (account, kind, ending), times in untimed:
+            endings[account, ending] += len(times) // 3
+            parts.append((account, _untimed_records(kind, times)))
+        for (account, ending), count in endings.items():
+            if ending and account is not self.unlisted:
+                account.tally.endings[ending] += count
+                self.overall.tally.endings[ending] += count
+        # A tally skips time that it has passed, so each gets all its records at once.
+        tallied: dict[Account, list[Records]] = {}
+        for account, records in parts:
+            for each in (account, self.overall):
+                tallied.setdefault(each, []).append(records)
+        tallied.pop(self.unlisted, None)
+        for account, some in tallied.items():
+            account.tally.add(some[0] if len(some) == 1 else np.concatenate(some))
 
     def stats(self, account: Account, builds: int, cache_hits: int) -> Stats:
         self.fold()
-        with self._lock:
+        with self._folding:
             return account.tally.snapshot(builds, cache_hits)
+
+
+def _untimed_records(kind: Untimed, times: list[float]) -> Records:
+    cluster, tasks, uploaded, downloaded = kind
+    began, ended, kernel = np.array(times).reshape(-1, 3).T
+    launched = np.maximum(ended - kernel, began)
+    events = [
+        (Kind.RUN, -1, began, ended, tasks, 0),
+        (Kind.BATCH, cluster, began, ended, tasks, 0),
+        (Kind.KERNEL, cluster, launched, ended, 0, 0),
+        *([(Kind.UPLOAD, cluster, launched, launched, 0, uploaded)] if uploaded else []),
+        *([(Kind.DOWNLOAD, cluster, ended, ended, 0, downloaded)] if downloaded else []),
+    ]
+    records = np.zeros((len(events), len(began)), RECORD)
+    for some, values in zip(records, events, strict=True):
+        for field, value in zip(
+            ("kind", "cluster", "start", "end", "tasks", "nbytes"), values, strict=True
+        ):
+            some[field] = value
+    return records.reshape(-1)

@@ -108,25 +108,30 @@ class Tally:
 
     def add(self, records: Records) -> None:
         groups = records["kind"].astype(np.int32) << 16 | (records["cluster"].astype(np.int32) + 1)
-        for group in set(groups.tolist()):
-            some, kind = records[groups == group], Kind(group >> 16)
-            key = (kind, (group & 0xFFFF) - 1)
-            self._counts[key] += len(some)
-            self._tasks[key] += int(some["tasks"].sum())
-            self._bytes[key] += int(some["nbytes"].sum())
-            busy, until = self._busy.get(key, (0.0, -np.inf))
-            self._busy[key] = (busy + covered(some, until), max(until, float(some["end"].max())))
-            if kind is Kind.STAGE:
-                self._staging_lanes.update(
-                    (some["cluster"].astype(int) << 16 | some["lane"]).tolist()
-                )
-            if old := self._phases.get(kind):
-                times = some["end"] - some["start"]
-                count, total = old.count + len(some), old.total + float(times.sum())
-                least = min(float(times.min()), old.minimum if old.count else np.inf)
-                self._phases[kind] = PhaseStats(
-                    count, total, total / count, least, max(float(times.max()), old.maximum)
-                )
+        for group in np.unique(groups).tolist():
+            places, kind = np.flatnonzero(groups == group), Kind(group >> 16)
+            if places[-1] - places[0] < len(places):  # a view is much quicker than a copy
+                some = records[places[0] : places[-1] + 1]
+            else:
+                some = records.take(places)
+            self._add_group((kind, (group & 0xFFFF) - 1), some)
+
+    def _add_group(self, key: tuple[Kind, int], some: Records) -> None:
+        kind, ends = key[0], some["end"]
+        self._counts[key] += len(some)
+        self._tasks[key] += int(some["tasks"].sum())
+        self._bytes[key] += int(some["nbytes"].sum())
+        busy, until = self._busy.get(key, (0.0, -np.inf))
+        self._busy[key] = (busy + covered(some, until), max(until, float(ends.max())))
+        if kind is Kind.STAGE:
+            self._staging_lanes.update((some["cluster"].astype(int) << 16 | some["lane"]).tolist())
+        if old := self._phases.get(kind):
+            times = ends - some["start"]
+            count, total = old.count + len(some), old.total + float(times.sum())
+            least = min(float(times.min()), old.minimum if old.count else np.inf)
+            self._phases[kind] = PhaseStats(
+                count, total, total / count, least, max(float(times.max()), old.maximum)
+            )
 
     def snapshot(self, builds: int = 0, cache_hits: int = 0) -> Stats:
         def total(counter: Mapping[tuple[int, int], int], kind: Kind) -> int:

@@ -220,16 +220,27 @@ def test_a_burst_fits_the_memory_limit_where_a_batch_cannot_run_again():
 
 
 @each_face
-async def test_a_full_mailbox_fails_a_run_that_cannot_repeat_a_batch(rt):
-    got, hits = [], np.zeros(4, np.int32)
+async def test_a_batch_that_changes_rows_runs_again_if_its_mailbox_is_full(rt):
+    x, got = np.full(4, 2000, np.int32), []
     m = rt.map(MODULE["everything"], message_capacity=8, on_message=got.append)
-    run = await m.execute(np.full(4, 2000, np.int32), hits)
-    with pytest.raises(pxl.Error, match="message_capacity"):
-        await run.wait()
-    assert (got, run.done_ranges, run.outputs, hits.any()) == ([], [], 0, False)
-    m.message_capacity = 8000
-    assert await (await run.resume()).wait() == 8000
+    assert await m(x, hits := np.zeros(4, np.int32)) == 8000
     assert (sum(map(len, got)), hits.tolist()) == (8000, [1] * 4)
+    assert await m(x, on_device := await rt.to_device(hits)) == 8000
+    assert (sum(map(len, got)), (await on_device.get()).tolist()) == (16_000, [2] * 4)
+
+
+@each_face
+async def test_so_does_one_whose_output_is_its_input(rt):
+    source = """task f(in int x, out int *y, message int said) {
+        for (int i = 0; i < x; i++) pxl_emit(said, i);
+        *y = x + 1;
+    }"""
+    got, x = [], np.full(4, 100, np.int32)
+    m = rt.map(pxl.Module(source)["f"], message_capacity=8, on_message=got.append)
+    await m(x, out=x)
+    assert (sum(map(len, got)), x.tolist()) == (400, [101] * 4)
+    await m(on_device := await rt.to_device(x), out=on_device)
+    assert (sum(map(len, got)), (await on_device.get()).tolist()) == (804, [102] * 4)
 
 
 @each_face

@@ -106,7 +106,7 @@ async def test_synchronize_raises_an_unseen_failure_once(rt):
 
 async def fail_unseen(face, rt):
     await rt.map(MODULE["picky"]).execute(np.int32(-1))
-    await face.until(lambda: rt._scheduler.kept_errors)
+    await face.until(lambda: rt._scheduler.unseen.kept)
 
 
 @each_face

@@ -118,7 +118,7 @@ async def test_an_interrupted_call_returns_only_when_its_batches_have_finished(f
             at_return.append(hits.copy())
 
     async def release():
-        await face.until(lambda: m._latest[1].stopping)
+        await face.until(lambda: m._binding.latest()[1].stopping)
         await rt.map(MODULE["add"])(1, ints(3))
         assert not at_return
         gate.open()
@@ -140,7 +140,7 @@ async def test_asyncio_drains_through_a_timeout_and_repeated_cancels(face, rt):
     timeouts, task = [], asyncio.create_task(call())
     await face.until(gate.reached)
     timeouts[0].reschedule(0)
-    await face.until(lambda: m._latest[1].stopping)
+    await face.until(lambda: m._binding.latest()[1].stopping)
     for _ in range(5):
         task.cancel()
         await rt.map(MODULE["add"])(1, ints(3))

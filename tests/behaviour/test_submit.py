@@ -8,7 +8,7 @@ from faces import MODULE, Gate, Oops, each_face, each_loop, ints
 from numpy.testing import assert_array_equal
 
 import pxl
-from pxl.runtime import gather
+from pxl.engine import gather
 
 pytestmark = pytest.mark.short
 
@@ -119,7 +119,7 @@ async def test_cancelling_the_map_answers_every_caller(face, rt):
     gate, gatherer = await hold(rt, m), m._gatherer
 
     async def cancel():
-        await face.until(lambda: gatherer._submitted + gatherer._requests == 20)
+        await face.until(lambda: gatherer.submitted + gatherer.waiting_requests == 20)
         m.cancel()
         gate.open()
 

@@ -1,0 +1,1 @@
+"""The scheduler: runs, their order, the claiming of batches, callbacks and cancellation."""

@@ -1,1 +1,0 @@
-"""The trio scheduler, and the objects that users hold: Runtime, Map, Run and Stream."""
