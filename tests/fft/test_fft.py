@@ -203,6 +203,6 @@ def test_mistakes_in_hooks_are_build_errors(rt, options, message):
 
 
 def test_the_spectrogram_example_writes_its_picture(tmp_path):
-    script = Path(__file__).parents[1] / "examples" / "spectrogram.py"
+    script = Path(__file__).parents[2] / "examples" / "spectrogram.py"
     subprocess.run([sys.executable, script, "--small"], cwd=tmp_path, check=True)
     assert (tmp_path / "spectrogram.png").read_bytes().startswith(b"\x89PNG")

@@ -15,7 +15,7 @@ import pytest
 
 import pxl
 
-VERSION_1 = Path(__file__).parent / "data" / "version-1.pxl"
+VERSION_1 = Path(__file__).parents[1] / "data" / "version-1.pxl"
 VALUE = "task value(out int *y) { *y = VALUE; }"
 PAIR = np.dtype([("key", "i2"), ("weight", "f8")])
 

@@ -50,7 +50,7 @@ async def test_a_source_may_reuse_its_buffer(rt):
 
 @pytest.mark.parametrize("pinned", [False, True])
 @each_face
-async def test_large_blocks_in_one_buffer_skip_the_scheduler(rt, pinned):
+async def test_the_reader_itself_starts_large_blocks_from_one_buffer(rt, pinned):
     buffer = (rt.empty if pinned else np.empty)(1 << 20, np.int32)
 
     def blocks():
@@ -99,7 +99,7 @@ async def test_the_next_block_is_read_while_a_copy_of_the_last_is_at_work(face, 
 
 
 @each_face
-async def test_synchronize_waits_for_a_block_that_skipped_the_scheduler(face, options):
+async def test_synchronize_waits_for_a_block_that_its_reader_started(face, options):
     async with face.open(**options | {"staged": True}) as rt:
         m, started = rt.map(MODULE["churn"]), threading.Event()
         for _ in range(3):  # so that it is expected to be quick
@@ -116,7 +116,7 @@ async def test_synchronize_waits_for_a_block_that_skipped_the_scheduler(face, op
 
 
 @each_face
-async def test_sums_failures_and_a_waiting_source_once_blocks_skip_the_scheduler(rt):
+async def test_sums_failures_and_a_waiting_source_once_the_reader_starts_the_blocks(rt):
     taken = threading.Semaphore(0)
 
     def blocks(last):

@@ -112,7 +112,7 @@ def softmax(x):
 def test_elements(any_rt, count):
     x, y = rng.random((2, count), np.float32)
     m = any_rt.map(MODULE["axpy"])
-    for _ in range(3):  # the later calls know their pace, and small ones take the shortcut
+    for _ in range(3):  # the later calls know their pace, and their caller runs the small ones
         assert_allclose(m(2, x, y), 2 * x + y, rtol=1e-6)
 
 

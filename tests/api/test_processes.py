@@ -36,7 +36,7 @@ def python(tmp_path):
 
     def run(program, status=0, quiet=True, prelude=PRELUDE, **environment):
         (script := tmp_path / "program.py").write_text(prelude + textwrap.dedent(program))
-        tests = Path(__file__).parent
+        tests = Path(__file__).parents[1]
         paths = [str(tests), str(tests.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
         done = subprocess.run(
