@@ -113,13 +113,17 @@ class Group(Call):
         """Under the lock: one that is set at its end. All who wait share it."""
         if self._done is None:
             self._done = self.engine.face.signal()
-            self.watchers += ((lambda: self.has_ended, self._done),)
+            if not self.has_ended:  # or nothing would break this cycle
+                self.watchers += ((lambda: self.has_ended, self._done),)
         if self.has_ended:
             self._done.set()
         return self._done
 
     def answer(self, request: _Request) -> Any:
         if self.error and (error := self._error_for(request)):
+            if self.cause:
+                with self.engine.scheduler.lock:
+                    self.engine.scheduler.unseen.receive(self)
             raise error
         # Copies, since a view would let the caller reach the other rows.
         if type(outputs := self.job.outputs) is tuple:

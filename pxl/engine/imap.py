@@ -281,7 +281,7 @@ class Pipeline:
         with scheduler.lock:
             while self._runs:
                 if isinstance(run := self._runs.pop(), Call):
-                    scheduler.unseen.receive(run)
+                    scheduler.unseen.dismiss(run)
 
     async def close(self) -> None:
         """Once it is stopped: waits for the reader to close the source."""

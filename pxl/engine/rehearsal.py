@@ -9,9 +9,11 @@ import trio
 
 from pxl.engine.binding import Binding
 from pxl.engine.call import Call
+from pxl.engine.callbacks import calling_run
 from pxl.engine.run import Run, Touch
 from pxl.engine.signals import until
 from pxl.engine.sizing import mailbox_capacity
+from pxl.engine.waiting import begin_wait, end_wait
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import reporting
 from pxl.opencl.tapes import load_tape
@@ -40,17 +42,23 @@ async def holding_turn(binding: Binding, job: Job) -> AsyncIterator[Call]:
     """In the scheduler: waits for the runs that write the inputs, and holds up later ones."""
     scheduler, where = binding.scheduler, (binding.settings, binding.account)
     turn = _Turn(binding.engine, job, Ledger(0), binding.clusters_for(job), *where)
-    turn.stream = None
+    turn.stream, caller = None, calling_run()
     try:
         with scheduler.lock:
             scheduler.register(turn)
+        if caller:
+            begin_wait(scheduler, caller, turn)
         while blocker := next(iter(list(turn.blockers or ())), None):
             await _until_gone(binding, turn, blocker)
         if turn.ledger.error:
+            with scheduler.lock:
+                scheduler.unseen.receive(turn)
             raise turn.ledger.error
         turn.take_turn()
         yield turn
     finally:
+        if caller:
+            end_wait(scheduler, caller, turn)
         with scheduler.lock:
             turn.with_caller = False
             scheduler.cancel([turn])

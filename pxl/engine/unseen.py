@@ -36,10 +36,29 @@ class Unseen:
         run.has_receiver = True
         self._order.forgive(cause)
 
-    def first_run(self, belongs: object) -> Run | None:
-        """The oldest failed run of this account or stream, or of any if that is None."""
-        runs = (source for source in self.kept.values() if isinstance(source, Run))
-        return next((run for run in runs if belongs in (None, run.account, run.stream)), None)
+    def dismiss(self, run: Run) -> None:
+        """Nobody wants the result of `run` any more. That tells them nothing of its cause."""
+        if not any(cause is run.cause for cause, _ in self.kept):
+            self.receive(run)
+
+    def take_first(self, belongs: object) -> Run | None:
+        """The oldest failed run of this account or stream, or of any if that is None.
+
+        It speaks for those among them that its failure flowed on to.
+        """
+        own = {
+            key: run
+            for key, run in self.kept.items()
+            if isinstance(run, Run) and belongs in (None, run.account, run.stream)
+        }
+        if not own:
+            return None
+        first, *others = own
+        for key in others:
+            if key[0] is first[0]:
+                self.kept.pop(key)
+                own[key].has_receiver = True
+        return own[first]
 
     def take_all(self) -> BaseException | None:
         """The first error, with notes of the others."""

@@ -88,19 +88,28 @@ async def wait(scheduler: Scheduler, run: Run) -> None:
     face.check_loop()
     try:
         if caller:
-            with scheduler.lock:
-                if _needs(run, caller):
-                    raise RuntimeError(
-                        "this callback would wait for its own run, or for one that cannot end "
-                        "before it. A run that uses the same memory is such a one"
-                    )
-                caller.awaited += (run,)
+            begin_wait(scheduler, caller, run)
         scheduler.hurry(run, lambda: run.ledger.is_final, face.blocks)
         await until(scheduler.lock, run, lambda: run.has_ended, face.signal)
     finally:
         if caller:
-            with scheduler.lock:
-                caller.awaited = tuple(other for other in caller.awaited if other is not run)
+            end_wait(scheduler, caller, run)
+
+
+def begin_wait(scheduler: Scheduler, caller: Run, run: Run) -> None:
+    """Notes that the callback of `caller` waits for `run`. Raises if that could never end."""
+    with scheduler.lock:
+        if _needs(run, caller):
+            raise RuntimeError(
+                "this callback would wait for its own run, or for one that cannot end "
+                "before it. A run that uses the same memory is such a one"
+            )
+        caller.awaited += (run,)
+
+
+def end_wait(scheduler: Scheduler, caller: Run, run: Run) -> None:
+    with scheduler.lock:
+        caller.awaited = tuple(other for other in caller.awaited if other is not run)
 
 
 def _needs(run: Run, other: Run) -> bool:
@@ -167,6 +176,6 @@ async def synchronize(scheduler: Scheduler, owner: Account | Stream | None) -> N
             if not run.has_ended:
                 await wait(scheduler, run)
     with scheduler.lock:
-        failed = scheduler.unseen.first_run(owner)
+        failed = scheduler.unseen.take_first(owner)
     if failed:
         result(scheduler, failed)
