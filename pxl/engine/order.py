@@ -7,6 +7,9 @@ The rules:
 - So does one that comes after the failure, for as long as nobody has been told of it. Otherwise a
   program's result would depend on how soon the failure came.
 - A run that ends before its turn hands its blockers on to its followers.
+
+A run that writes exactly the items of an earlier access *displaces* that: later runs wait only for
+the new one, so that a long line of runs on one array costs the same for each.
 """
 
 from __future__ import annotations
@@ -53,12 +56,18 @@ class Order:
                     follow(run, other, name if flows else None)
                 elif flows:
                     _fail_after(run, other, name)
-                if is_same and writes:  # whoever comes later will wait for this run instead
+                # A run that passes no failure on must not hide one that does.
+                if is_same and writes and (run.passes_failure_on or not other.passes_failure_on):
                     displaced.append(earlier)
         if displaced:
             run.displaced = [*run.displaced, *displaced]
             self._forget(displaced)
         self._note(accesses[first:])
+
+    def withdraw(self, run: Run) -> None:
+        """Undoes an `add` that Ctrl-C cut short, for a run that was alone."""
+        self._forget(run.accesses or ())
+        run.accesses = None
 
     def is_free(self, touches: Iterable[Touch]) -> bool:
         """Whether no run conflicts with these."""
@@ -85,8 +94,8 @@ class Order:
         elif run.accesses:
             self._forget(run.accesses)
             run.accesses = []
-        if run.displaced and not run.ledger.done:  # it has overwritten nothing after all
-            self._note([access for access in run.displaced if access.run.accesses])
+        if run.displaced and status is not COMPLETED:
+            self._restore(run)
         run.displaced, run.blockers = (), None
         return followers
 
@@ -94,6 +103,15 @@ class Order:
         """Somebody has been told of this failure, so what it left is theirs to read."""
         for run in [run for run in self.spoiled if (run.cause or run) is cause]:
             self._unspoil(run)
+
+    def _restore(self, run: Run) -> None:
+        """Puts back what `run` displaced, since it may have overwritten nothing after all."""
+        for access in run.displaced:
+            if access in (access.run.accesses or ()):
+                if heir := _heir(run, access):
+                    heir.displaced = [*heir.displaced, access]
+                else:
+                    self._note([access])
 
     def _spoil(self, run: Run) -> None:
         if run.accesses is None:
@@ -146,6 +164,15 @@ def follow(run: Run, earlier: Run, reading: str | None = None) -> None:
         blockers[earlier] = reading
     elif reading:
         blockers[earlier] = reading
+
+
+def _heir(run: Run, access: _Access) -> Run | None:
+    """The later run, if any, that has in turn displaced the write by which `run` displaced this."""
+    for follower in run.followers or ():
+        for own in follower.displaced:
+            if own.run is run and own.writes and is_same_memory(own.array, access.array):
+                return follower
+    return None
 
 
 def _fail_after(run: Run, failed: Run, name: str) -> None:

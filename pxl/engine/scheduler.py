@@ -12,7 +12,6 @@ repairs the state when Ctrl-C has cut a caller short.
 from __future__ import annotations
 
 import collections
-import contextvars
 import functools
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -29,6 +28,7 @@ from pxl.engine.order import Order, follow
 from pxl.engine.run import Run, Touch
 from pxl.engine.settings import PLAIN
 from pxl.engine.signals import Watchers, notify, until
+from pxl.engine.tasks import Tasks
 from pxl.engine.unseen import Unseen
 from pxl.engine.workers import Workers
 from pxl.opencl.clusters import Cluster
@@ -67,7 +67,8 @@ class Scheduler:
         self._reporter = Reporter(face, lock, self.unseen, self.advance)
         self._due: collections.deque[Run] = collections.deque()
         self._is_advancing = False
-        self._tasks = 0
+        self._tasks = Tasks(lock, self.unseen, functools.partial(notify, self))
+        self.spawn = self._tasks.spawn
 
     def check_open(self) -> None:
         check_not_forked()
@@ -101,7 +102,11 @@ class Scheduler:
         if len(self.all_runs()) == 1:
             (lone,) = self.runs
             if lone.accesses is None:
-                self.order.add(lone, () if lone.ledger.is_final else lone.touches())
+                try:
+                    self.order.add(lone, () if lone.ledger.is_final else lone.touches())
+                except BaseException:  # so that the next caller tries again
+                    self.order.withdraw(lone)
+                    raise
 
     def adopt(self, run: Run, lane: Lane, cluster: Cluster) -> None:
         """Under the lock: puts `run` in the place of the `note`. Its caller has it on `lane`."""
@@ -333,47 +338,24 @@ class Scheduler:
         self.face.post(functools.partial(self._look_at, [run]))
         return False
 
-    # Tasks, and closing. All of this is in the scheduler's thread.
-
-    def spawn(
-        self, function: Callable[[], Awaitable[Any]], context: contextvars.Context | None = None
-    ) -> None:
-        """Starts a task that closing waits for."""
-
-        async def task() -> None:
-            try:
-                await function()
-            except Exception as error:  # pxl's own fault must not end the user's program
-                with self.lock:
-                    self.unseen.keep(error)
-            finally:
-                self._count_task(-1)
-
-        trio.lowlevel.spawn_system_task(task, context=context, name="pxl")
-        self._count_task(1)
+    # Requests, and closing. All of this is in the scheduler's thread.
 
     async def attend(self, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         """Runs the user's request in their own task, and has closing wait for it."""
         self.check_open()
-        self._count_task(1)
-        try:
+        with self._tasks.counting():
             await trio.lowlevel.checkpoint()
             return await function(*args)
-        finally:
-            self._count_task(-1)
-
-    def _count_task(self, change: int) -> None:
-        with self.lock:
-            self._tasks += change
-            notify(self)
 
     async def close(self, abort: bool) -> None:
         """Refuses new work, waits for the runs or cancels them if `abort`, and ends the threads."""
 
+        def is_idle() -> bool:
+            return not (self.runs or self._tasks.count)
+
         async def drain() -> None:
-            signal = self.face.scheduler_signal
-            while self.runs or self._tasks:
-                await until(self.lock, self, lambda: not (self.runs or self._tasks), signal)
+            while not is_idle():
+                await until(self.lock, self, is_idle, self.face.scheduler_signal)
 
         with self.lock:
             self.closing = True
