@@ -89,6 +89,12 @@ class Gate:
         self._opened.set()
 
 
+def waiting_runs(rt):
+    """The runs that wait for others. A blocked call has no public handle to ask."""
+    with rt._scheduler.lock:
+        return {run for run in rt._scheduler.runs if run.blockers}
+
+
 class Face:
     async def until(self, condition):
         """Waits for a `threading.Event`, or for a function to return true."""
@@ -114,6 +120,22 @@ class Face:
             if isinstance(result, Exception):
                 raise result
         return results
+
+    async def behind(self, gate, rt, function):
+        """Awaits `function`, and opens `gate` only once that has had to wait, or has ended."""
+        before, ended = waiting_runs(rt), threading.Event()
+
+        async def waiter():
+            try:
+                return await function()
+            finally:
+                ended.set()
+
+        async def opener():
+            await self.until(lambda: ended.is_set() or waiting_runs(rt) - before)
+            gate.open()
+
+        return (await self.gather(waiter, opener))[0]
 
     def is_home(self):
         """Whether this code runs where callbacks should."""
@@ -232,6 +254,7 @@ _WAITS = {
     "synchronize",
     "submit",
     "compile",
+    "tune",
     "wait",
     "resume",
     "get",
@@ -260,6 +283,15 @@ class _Awaitable:
     def __setattr__(self, name, value):
         setattr(self._target, name, _inward(value, name))
 
+    def __getitem__(self, index):
+        return _outward(self._target[index])
+
+    def __len__(self):
+        return len(self._target)
+
+    def __bool__(self):
+        return bool(self._target)
+
     async def __call__(self, *args, **kwargs):
         return _invoke(self._target, args, kwargs)
 
@@ -286,6 +318,8 @@ def _invoke(method, args, kwargs):
 def _inward(value, name=""):
     if name.startswith("on_") and callable(value):
         return lambda *args: value(*map(_outward, args))
+    if type(value) in (list, tuple):
+        return type(value)(map(_inward, value))
     return value._target if isinstance(value, _Awaitable) else value
 
 
