@@ -89,13 +89,13 @@ class Order:
                 for blocker in blockers:
                     follow(follower, blocker)
                 del follower.blockers[run]
+        if status is not COMPLETED:
+            self._restore(run)
         if spreads and status is FAILED:
             self._spoil(run)
         elif run.accesses:
-            self._forget(run.accesses)
+            self._drop(run.accesses)
             run.accesses = []
-        if run.displaced and status is not COMPLETED:
-            self._restore(run)
         run.displaced, run.blockers = (), None
         return followers
 
@@ -107,7 +107,7 @@ class Order:
     def _restore(self, run: Run) -> None:
         """Puts back what `run` displaced, since it may have overwritten nothing after all."""
         for access in run.displaced:
-            if access in (access.run.accesses or ()):
+            if access.run:
                 if heir := _heir(run, access):
                     heir.displaced = [*heir.displaced, access]
                 else:
@@ -117,7 +117,7 @@ class Order:
         if run.accesses is None:
             self.add(run, run.touches())
         accesses = run.accesses or []
-        self._forget([access for access in accesses if not access.writes])
+        self._drop([access for access in accesses if not access.writes])
         run.accesses = [access for access in accesses if access.writes]
         if run.accesses:
             self.spoiled[run] = None
@@ -125,7 +125,7 @@ class Order:
             self._unspoil(next(iter(self.spoiled)))
 
     def _unspoil(self, run: Run) -> None:
-        self._forget(run.accesses or ())
+        self._drop(run.accesses or ())
         run.accesses = []
         del self.spoiled[run]
 
@@ -143,6 +143,12 @@ class Order:
         for access in accesses:
             table = self.writes if access.writes else self._reads
             table.setdefault(access.space, {})[access] = None
+
+    def _drop(self, accesses: Sequence[_Access]) -> None:
+        """Forgets them for good. A run that displaced one must not keep its run's arrays alive."""
+        self._forget(accesses)
+        for access in accesses:
+            access.run = None
 
     def _forget(self, accesses: Iterable[_Access]) -> None:
         for access in accesses:
