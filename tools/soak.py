@@ -20,6 +20,8 @@ import pxl
 MODULE = pxl.Module(
     """
     task add(int k, in int x, out int *y) { *y = x + k; }
+    task shift(int by, inout int *x) { *x += by; }
+    task total(in int x, sum int *all) { pxl_add(all, x); }
     task picky(in int x, out int *y) { if (x < 0) pxl_fail(-x); *y = 2 * x; }
     task everything(in int x, inout int *hits, sum long *all, message int said) {
         *hits += 1;
@@ -49,6 +51,9 @@ class Worker:
     def __init__(self, rt, stream, seed):
         self.random, self.said, self.raising = random.Random(seed), [], False
         self.add, self.picky = rt.map(MODULE["add"]), rt.map(MODULE["picky"])
+        self.shift, self.total = rt.map(MODULE["shift"]), rt.map(MODULE["total"])
+        self.rt, self.own_stream = rt, rt.stream()
+        self.picky_in_line = rt.map(MODULE["picky"], stream=self.own_stream)
         self.everything = rt.map(
             MODULE["everything"], batch_size=16, stream=stream, on_message=self.on_message
         )
@@ -63,6 +68,10 @@ class Worker:
             self.cancel_scope: 0.5,
             self.raising_callback: 0.5,
             self.imap: 0.5,
+            self.cancelled_imap: 0.3,
+            self.device_line: 0.5,
+            self.device_views: 1,
+            self.flowing_failure: 1,
         }
 
     def on_message(self, messages):
@@ -137,6 +146,47 @@ class Worker:
                 check(np.array_equal(await anext(results), X + k), "a block")
         return 3
 
+    async def cancelled_imap(self):
+        taken = 0
+        with contextlib.suppress(pxl.Cancelled):
+            async with self.add.imap((k, X) for k in range(100)) as results:
+                async for _ in results:
+                    taken += 1
+                    self.add.cancel()
+        check(0 < taken < 100, "a cancelled imap")
+        return taken
+
+    async def device_line(self):
+        """Dependent runs, large enough for the device's queue, with a scalar that is there too."""
+        x, by = self.rt.device_zeros(20_000, np.int32), self.rt.device_empty((), np.int32)
+        for k in range(10):
+            by.fill(k)
+            await self.shift.execute(by, x)
+        by.release()
+        check((await x.get() == 45).all(), "a line of runs")
+        return 10
+
+    async def device_views(self):
+        x, totals = await self.rt.to_device(X), self.rt.device_zeros(2, np.int32)
+        before = x.copy()
+        await x[1:].set(x[:-1])
+        await self.total.execute(x.reshape(8, 8)[1], out=totals[1])
+        check(await totals[1].item() == X[7:15].sum(), "a sum of a view")
+        check(np.array_equal(await before.get(), X), "a copy")
+        return 1
+
+    async def flowing_failure(self):
+        y = self.random.choice([np.empty, self.rt.device_empty])(64, np.int32)
+        failing = await self.picky_in_line.execute(X - 1, out=y)
+        reading = await self.add.execute(1, y)
+        with contextlib.suppress(pxl.TaskError):
+            await self.own_stream.synchronize()
+        with contextlib.suppress(pxl.Error):
+            await reading.wait()
+        check(failing.status is reading.status is pxl.Status.FAILED, "a failure that flows on")
+        check(reading.progress.issued == 0, "a run after a failure")
+        return 2
+
     async def work(self, runs, counts):
         while runs > 0:
             (kind,) = self.random.choices(list(self.mix), self.mix.values())
@@ -159,6 +209,9 @@ async def soak(runs, **options):
             async with trio.open_nursery() as nursery:
                 for worker in workers:
                     nursery.start_soon(worker.work, runs / SAMPLES / WORKERS, counts)
+            await rt.synchronize()
+            for _ in range(500):  # with nothing else going on, calls take their quickest way
+                counts["call"] += await workers[-1].call()
             gc.collect()
             files = process.num_handles() if psutil.WINDOWS else process.num_fds()
             samples.append((process.memory_info().rss >> 20, process.num_threads(), files))
