@@ -320,6 +320,11 @@ def _inward(value, name=""):
         return lambda *args: value(*map(_outward, args))
     if type(value) in (list, tuple):
         return type(value)(map(_inward, value))
+    return unwrapped(value)
+
+
+def unwrapped(value):
+    """The object of pxl's own, for where a test hands one over other than as an argument."""
     return value._target if isinstance(value, _Awaitable) else value
 
 

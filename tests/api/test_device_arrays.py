@@ -59,3 +59,99 @@ async def test_pyopencl_arrays_and_raw_buffers_work_both_ways(rt):
         await m(1, theirs[::2])
     ours = await rt.to_device(ints(5))
     assert_array_equal(cl.array.Array(queue, 5, np.int32, data=ours.buffer).get(), ints(5))
+
+
+@each_face
+async def test_zeros_and_fill_take_any_dtype_and_touch_only_their_view(rt):
+    odd = np.dtype([("a", np.uint8), ("b", np.uint8), ("c", np.uint8)])
+    wide = np.dtype([("at", np.float32, 5), ("id", np.int32)])
+    for dtype, value in [
+        (np.bool_, True),
+        (np.int8, -3),
+        (np.float32, 1.5),
+        (np.uint64, 2**64 - 1),
+        (np.complex64, 1 - 2j),
+        (np.complex128, 1 - 2j),
+        (odd, np.array((1, 2, 3), odd)),
+        (wide, np.array((range(5), 7), wide)),
+    ]:
+        array, expected = rt.device_zeros((11, 3), dtype), np.zeros((11, 3), dtype)
+        assert_array_equal(await array.get(), expected, strict=True)
+        array[1:8].fill(value)
+        array[4:4].fill(value)
+        expected[1:8] = value
+        assert_array_equal(await array.get(), expected, strict=True)
+    with pytest.raises(ValueError, match="'value'"):
+        rt.device_zeros(3, np.int32).fill(2.5)
+
+
+@each_face
+async def test_a_copy_is_of_the_array_as_it_is_at_that_point(rt):
+    x = await rt.to_device(ints(6).reshape(3, 2))
+    whole, part, none = x.copy(), x[1:].copy(), x[:0].copy()
+    x.fill(0)
+    x.release()
+    assert_array_equal(await whole.get(), ints(6).reshape(3, 2), strict=True)
+    assert (await part.get()).tolist() == [[2, 3], [4, 5]]
+    assert (await none.get()).shape == (0, 2)
+
+
+@each_face
+async def test_views_are_numpys_and_outlive_the_array(rt):
+    model = ints(24).reshape(6, 4)
+    x = await rt.to_device(model)
+    ways = [
+        *(lambda a, i=i: a[i] for i in (0, -1, np.int8(2), slice(2, None), slice(-2, 99))),
+        lambda a: a[5:2],
+        lambda a: a[1:5][1:][2][3],
+        lambda a: a[2:].reshape(-1)[3:9].reshape(2, 3),
+        lambda a: a.reshape((2, 3, 4))[1],
+    ]
+    views = [way(x) for way in ways]
+    assert (len(x), len(x[4:]), len(x[0]), await x[2][1:2].item()) == (6, 2, 4, 9)
+    x.release()
+    for way, view in zip(ways, views, strict=True):
+        assert_array_equal(await view.get(), way(model), strict=True)
+    assert type(await views[6].item()) is int
+
+
+@each_face
+async def test_what_a_device_array_cannot_do_is_refused(rt):
+    x = rt.device_zeros((4, 2), np.int32)
+    for error, text, misuse in [
+        (IndexError, "out of range", lambda: x[4]),
+        (IndexError, "out of range", lambda: x[-5]),
+        (IndexError, "no axes", lambda: x[0][0][0]),
+        (ValueError, "step of 1", lambda: x[::2]),
+        (TypeError, "first axis", lambda: x[0, 1]),
+        (TypeError, "first axis", lambda: x[True]),
+        (TypeError, "len", lambda: len(x[0][0])),
+        (TypeError, "item", lambda: bool(x[0][0])),
+        (ValueError, "reshape", lambda: x.reshape(3, -1)),
+        (ValueError, "inside a buffer", lambda: x[1:].buffer),
+    ]:
+        with pytest.raises(error, match=text):
+            misuse()
+    with pytest.raises(ValueError, match="one item"):
+        await x.item()
+    with pytest.raises(ValueError, match="shape"):
+        await x.set(x[1:])
+    with pytest.raises(TypeError, match="float32"):
+        await x.set(rt.device_zeros((4, 2), np.float32))
+    with pytest.raises(TypeError, match="host memory"):
+        await x.get(x.copy())
+
+
+@each_face
+async def test_set_takes_another_device_array_wherever_that_lies(face, rt, options):
+    x, model = await rt.to_device(ints(1000)), ints(1000)
+    for to, source in [np.s_[:500, 500:], np.s_[1:, :-1], np.s_[:-3, 3:], np.s_[:, :]]:
+        await x[to].set(x[source])
+        model[to] = model[source].copy()
+    assert rt.stats().bytes_downloaded == 0
+    assert_array_equal(await x.get(), model)
+    await x.set(await rt.to_device(np.full(1000, -2, np.int8)))
+    assert_array_equal(await x.get(), -2)
+    async with face.open(**options) as other:
+        await x.set(await other.to_device(ints(1000)))
+    assert_array_equal(await x.get(), ints(1000))

@@ -1,5 +1,6 @@
 """pxl on Dask: its local scheduler for what is computed, and worker processes for the rest."""
 
+import concurrent.futures
 import os
 import signal
 
@@ -275,3 +276,12 @@ def test_workers_on_one_host_take_different_devices(client):
     assert sorted([first, second], reverse=True) == [
         [60 * (k == bit) for k in range(len(first))] for bit in (0, 1)
     ]
+
+
+def test_many_runs_at_once_may_each_read_a_lazy_array_on_their_own_runtime():
+    x = random(400)
+    doubled = lazy("add")(rows := da.from_array(x, chunks=50), rows)
+    m = pxl.sync.map(MODULE["add"], batch_size=50)
+    with dask.config.set(scheduler="threads"), concurrent.futures.ThreadPoolExecutor(8) as pool:
+        for k, y in enumerate(pool.map(lambda k: m(doubled, np.float32(k)), range(8))):
+            np.testing.assert_array_equal(y, 2 * x + k)

@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 import trio
-from faces import MODULE, covered, ints
+from faces import MODULE, Gate, covered, ints
 from numpy.testing import assert_array_equal
 
 import pxl
@@ -159,13 +159,44 @@ def device_arrays(rt):
     assert total.get() == 190
 
 
+def fill_copy_and_get(rt):
+    x = rt.device_empty(20, np.int32)
+    x.fill(1)
+    x[1:].set(x.copy()[:-1])
+    read_after_the_rest(rt, x.copy(), 1)
+
+
+def read_after_the_rest(rt, array, expected):
+    """It has the right values, or `get` raises. That error or its cause is the driver's."""
+    try:
+        assert_array_equal(array.get(), expected)
+    except pxl.Error as error:
+        for _ in range(5):  # one fault fails all that were in the queue together
+            with contextlib.suppress(pxl.DeviceError):
+                rt.synchronize()
+        raise (error if isinstance(error, pxl.DeviceError) else error.__cause__) from None
+
+
+def queued_runs(rt):
+    """Each is launched while the one before it is still on the device's queue."""
+    m, x = rt.map(MODULE["bump"]), rt.to_device(np.zeros(30_000, np.int32))
+    ones = rt.to_device(np.ones(30_000, np.int32))
+    m(ones, x)
+    for _ in range(3):
+        m.execute(ones, x)
+    read_after_the_rest(rt, x, 4)
+
+
 def cold_call(rt):
     rt.clear_cache()
     rt.map(MODULE["add"]).compile(1, ints(0))
 
 
 @pytest.mark.parametrize("error", ERRORS)
-@pytest.mark.parametrize("work", [long_run, small_call, submit, imap, device_arrays, cold_call])
+@pytest.mark.parametrize(
+    "work",
+    [long_run, small_call, submit, imap, device_arrays, fill_copy_and_get, queued_runs, cold_call],
+)
 def test_a_failure_at_each_driver_call(cpu, spy, work, error):
     failures = 0
     with pxl.sync.open_runtime(**cpu) as rt:
@@ -279,22 +310,42 @@ async def test_a_cancellation_at_each_step(cpu, spy, work, how):
     assert number > 5 and hits.all()
 
 
+class CtrlC:
+    """A profile function that raises at the first place where it has not yet done so.
+
+    Python delivers a signal as a function starts, or as one written in C returns.
+    """
+
+    def __init__(self):
+        self.tried = set()
+
+    def __call__(self, frame, event, arg):
+        # Each place counts once, however long the polling goes on.
+        place = (frame.f_code, frame.f_lasti, event)
+        has_state = frame.f_globals.get("__name__", "").startswith(
+            ("pxl.engine", "pxl.opencl", "pxl.planning", "pxl.sync")
+        )
+        if frame.f_code.co_name == "<genexpr>":  # closing one swallows the exception
+            return
+        if has_state and event in ("call", "c_return") and place not in self.tried:
+            self.tried.add(place)
+            raise KeyboardInterrupt
+
+    def stops(self, function):
+        try:
+            sys.setprofile(self)
+            function()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+
 @pytest.mark.parametrize("way", ["polled", "handed over", "repeated", "submitted"])
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_ctrl_c_at_each_point_of_a_small_blocking_call(cpu, spy, way):
-    """Python delivers a signal as a function starts, or as one written in C returns."""
-
-    def interrupt(frame, event, arg):
-        # Each place counts once, however long the polling goes on.
-        place = (frame.f_code, frame.f_lasti, event)
-        has_state = frame.f_globals["__name__"].startswith(
-            ("pxl.engine", "pxl.opencl", "pxl.planning", "pxl.sync")
-        )
-        if has_state and event in ("call", "c_return") and place not in tried:
-            tried.add(place)
-            raise KeyboardInterrupt
-
-    tried, x = set(), np.array(2, np.int32)
+    interrupt, x = CtrlC(), np.array(2, np.int32)
     with pxl.sync.open_runtime(**cpu) as rt:
         m = rt.map(MODULE["churn"])
         call = m.submit if way == "submitted" else m
@@ -312,4 +363,51 @@ def test_ctrl_c_at_each_point_of_a_small_blocking_call(cpu, spy, way):
                     spy.check_quiet()
             finally:
                 sys.setprofile(None)
-    assert len(tried) > 10
+    assert len(interrupt.tried) > 10
+
+
+@pytest.mark.parametrize("way", ["execute", "fill", "copy", "get", "synchronize"])
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_ctrl_c_at_each_point_of_work_on_device_arrays(cpu, spy, way):
+    """The operation happens or it does not, and the runs that were queued before it are spared."""
+    interrupt, was_stopped = CtrlC(), True
+    with pxl.sync.open_runtime(**cpu) as rt:
+        m, ones = rt.map(MODULE["bump"]), rt.to_device(np.ones(5000, np.int32))
+        x = ones.copy()
+        operation, result = {
+            "execute": (lambda: m.execute(ones, x), 3),
+            "fill": (lambda: x.fill(3), 3),
+            "copy": (lambda: x.set(ones), 1),
+            "get": (x.get, 2),
+            "synchronize": (rt.synchronize, 2),
+        }[way]
+        while was_stopped:
+            x.fill(0)
+            earlier = [m.execute(ones, x) for _ in range(2)]
+            was_stopped = interrupt.stops(operation)
+            for run in earlier:
+                run.wait()
+            try:
+                rt.synchronize()
+            except pxl.Error as error:
+                assert "interrupted" in str(error)
+            spy.check_quiet()
+            assert set(x.get().tolist()) <= ({2, result} if was_stopped else {result})
+    assert len(interrupt.tried) > 10
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_ctrl_c_at_each_point_of_queueing_leaves_the_order_intact(cpu):
+    interrupt, was_stopped = CtrlC(), True
+    with pxl.sync.open_runtime(**cpu) as rt:
+        writer, interrupted, reader = (rt.map(MODULE["add"]) for _ in range(3))
+        while was_stopped:
+            x = watched(np.zeros(4, np.int32))
+            writer.execute(1, gate := Gate(ints(4)), out=x)
+            was_stopped = interrupt.stops(lambda x=x: interrupted.execute(1, ints(4), out=x))
+            reading = reader.execute(0, x)
+            assert reading.status is pxl.Status.QUEUED
+            gate.open()
+            assert_array_equal(reading.wait(), ints(4) + 1)
+            rt.synchronize()
+    assert len(interrupt.tried) > 10
