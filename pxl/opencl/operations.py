@@ -47,6 +47,8 @@ class Recording:
 
     def __init__(self, lane: Lane, ports: Mapping[str, Ports], job: Job, tasks: range) -> None:
         self.lane, self.tasks, self._ports = lane, tasks, ports
+        self.shift = [0]
+        """How many tasks after these the batch starts that is being played. Operations share it."""
         self.is_whole = len(tasks) == job.plan.count
         self.sends: list[Operation] = []
         self.launches: list[Operation] = []
@@ -157,21 +159,29 @@ def _record_mirror(recording: Recording, operand: Operand, array: Any, clears: b
 def _record_part(recording: Recording, operand: Operand, low: int, high: int, clears: bool) -> None:
     """Any items of any array. The lane finds the way for each one that comes."""
     lane, ports = recording.lane, recording.ports(operand.name)
-    position, reads = operand.position, operand.reads
+    position, reads, shift, row = operand.position, operand.reads, recording.shift, _step(operand)
     stale = (high - low) * operand.dtype.itemsize if clears and lane.is_staged and not reads else 0
 
     def send(job: Job, arrays: list[Any]) -> None:
-        argument = lane.send(position, arrays[position], low, high, reads)
+        skip = shift[0] * row
+        argument = lane.send(position, arrays[position], low + skip, high + skip, reads)
         for kernel, index in ports:
             kernel.set_arg(index, argument)
         if stale:
             lane.zero(argument, stale)
 
+    def collect(job: Job, arrays: list[Any]) -> None:
+        skip = shift[0] * row
+        lane.receive(position, arrays[position], low + skip, high + skip)
+
     recording.sends.append(send)
     if operand.writes:
-        recording.collects.append(
-            lambda job, arrays: lane.receive(position, arrays[position], low, high)
-        )
+        recording.collects.append(collect)
+
+
+def _step(operand: Operand) -> int:
+    """How many items further on the next task's part is, for a recording that can be shifted."""
+    return operand.row if operand.form is Form.ROWS else 0
 
 
 def _record_row_starts(recording: Recording, operand: Operand) -> None:
@@ -201,8 +211,10 @@ def record_device_array(recording: Recording, operand: Operand, job: Job, array:
     size, first = operand.dtype.itemsize, low if operand.form is Form.ROWS else 0
     nbytes, known_offset, give = (high - low) * size, -1, _setter(ports)
 
+    shift, row = recording.shift, _step(operand)
+
     def place(arrays: list[Any]) -> tuple[cl.Buffer, int]:
-        return arrays[position].buffer, (arrays[position].offset + low) * size
+        return arrays[position].buffer, (arrays[position].offset + low + shift[0] * row) * size
 
     def duplicate(job: Job, arrays: list[Any]) -> None:
         lane.copy(*place(arrays), lane.buffer(("copy", position), nbytes), 0, nbytes)
@@ -213,9 +225,10 @@ def record_device_array(recording: Recording, operand: Operand, job: Job, array:
     def send(job: Job, arrays: list[Any]) -> None:
         nonlocal known_offset
         give((resident := arrays[position]).buffer)
-        if resident.offset != known_offset:
-            _set_offset(offset_ports, operand, resident.offset + first)
-            known_offset = resident.offset
+        if (offset := resident.offset + shift[0] * row) != known_offset:
+            known_offset = -1
+            _set_offset(offset_ports, operand, offset + first)
+            known_offset = offset
 
     def send_copy(job: Job, arrays: list[Any]) -> None:
         duplicate(job, arrays)

@@ -1,8 +1,8 @@
 """Tapes: the one way to run a batch.
 
 A lane has a tape for each plan. It holds kernel objects with all their fixed arguments set, and a
-flat list of operations. The list is recorded again when a batch has other tasks than the last, or
-the lane's memory has moved. Otherwise only pointers and scalars change.
+flat list of operations. It is recorded again when a batch has another shape than the last, or the
+lane's memory has moved. Otherwise only pointers, offsets and scalars change.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from pxl.data.arguments import Local
 from pxl.data.arrays import Resident
 from pxl.errors import KernelErrors
 from pxl.functions.elements import Element
+from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
 from pxl.opencl.lanes import Lane
 from pxl.opencl.launches import Launch, launches
@@ -83,7 +84,8 @@ class Tape:
             for position, name in enumerate(plan.scalars)
             for kernel, index in self._ports.get(name, ())
         ]
-        self._recorded_for: object = None
+        self._can_shift = all(o.form in (Form.ROWS, Form.WHOLE) for o in plan.operands)
+        self._recorded_for: tuple[Any, ...] | None = None
         self.capacity = 0
         """How many messages each mailbox holds. Set it before `start`; `finish` may raise it."""
 
@@ -100,7 +102,7 @@ class Tape:
     def start(self, job: Job, arrays: list[Any], tasks: range) -> None:
         lane = self._lane
         if (tasks, job.overwritten, job.clear, self.capacity) != self._recorded_for:
-            self._record(job, arrays, tasks)
+            self._adapt(job, arrays, tasks)
         for operation in self._operations:
             operation(job, arrays)
         if not lane.is_inline:
@@ -117,14 +119,16 @@ class Tape:
 
     def rehearse(self, job: Job, arrays: list[Any], tasks: range) -> None:
         """Launches the kernels with no tasks to do. Drivers leave work until the first launch."""
+        self._recorded_for = None
         self._record(job, arrays, tasks, is_rehearsal=True)
+        set_number(self._ports.get("pxl_start", ()), 0)
         for operation in (*self.recording.sends, *self.recording.launches):
             operation(job, arrays)
         self._lane.wait()
 
     def _outcome(self, job: Job, arrays: list[Any]) -> Outcome:
         sums, messages, failures = {}, [], None
-        first = job.first_task + self.recording.tasks.start
+        first = job.first_task + self.recording.tasks.start + self.recording.shift[0]
         if self._mailboxes:
             for mailbox, count in self._rerun_until_messages_fit(job, arrays):
                 messages.append(Messages(mailbox.name, *mailbox.read(count, first)))
@@ -173,10 +177,22 @@ class Tape:
             lane.wait()
             lane.is_launched = True
 
+    def _adapt(self, job: Job, arrays: list[Any], tasks: range) -> None:
+        """Plain rows need no new recording for as many tasks elsewhere, only a shift."""
+        known, self._recorded_for = self._recorded_for, None  # in case this is cut short
+        wanted = (tasks, job.overwritten, job.clear, self.capacity)
+        if known and self._can_shift and (len(known[0]), known[1:]) == (len(tasks), wanted[1:]):
+            self.recording.shift[0] = tasks.start - self.recording.tasks.start
+        else:
+            self._record(job, arrays, tasks)
+        set_number(self._ports.get("pxl_start", ()), tasks.start)
+        # The same tasks can have other parts of a ragged array in each call.
+        if self.recording.is_whole or not job.offsets:
+            self._recorded_for = wanted
+
     def _record(
         self, job: Job, arrays: list[Any], tasks: range, is_rehearsal: bool = False
     ) -> None:
-        self._recorded_for = None  # in case this is cut short
         lane, route, plan = self._lane, self.route, job.plan
         recording = self.recording = Recording(lane, self._ports, job, tasks)
         for operand in plan.operands:
@@ -190,9 +206,6 @@ class Tape:
         self._holds_back = bool(route.mailboxes and (plan.changes_rows or job.overwritten))
         collects = [] if self._holds_back else recording.collects
         self._operations = [*recording.sends, *recording.launches, *collects, *fetches]
-        # The same tasks can have other parts of a ragged array in each call.
-        if not is_rehearsal and (recording.is_whole or not job.offsets):
-            self._recorded_for = (tasks, job.overwritten, job.clear, self.capacity)
 
     def _record_scalars(self, recording: Recording) -> None:
         scalars, first, start = self._scalars, recording.ports("pxl_first"), recording.tasks.start
@@ -204,11 +217,14 @@ class Tape:
                 else:
                     set_bytes(kernel, index, value)
 
-        set_number(recording.ports("pxl_start"), start)
+        def set_first(job: Job, arrays: list[Any]) -> None:
+            set_number(first, job.first_task + start + shift[0])
+
+        shift = recording.shift
         if scalars:
             recording.sends.append(set_scalars)
         if first:
-            recording.sends.append(lambda job, arrays: set_number(first, job.first_task + start))
+            recording.sends.append(set_first)
 
     def _record_outcome(self, recording: Recording, plan: Plan) -> list[Operation]:
         """Gives what must follow the kernels."""
