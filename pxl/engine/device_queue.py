@@ -51,6 +51,7 @@ class DeviceQueue:
             lane = self._lane = self._lane or cluster.new_lane()
             run.device_queue = self
             run.start_batch(lane, cluster, tasks)
+            lane.queue.flush()
             events, lane.events = lane.events, []
             lane.release()  # the driver keeps the buffers that its commands use
             self._seconds += seconds

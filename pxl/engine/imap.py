@@ -22,7 +22,7 @@ from pxl.data.errands import SourceSteps
 from pxl.engine import waiting
 from pxl.engine.binding import Binding
 from pxl.engine.call import Call
-from pxl.engine.faces import CLOSED
+from pxl.engine.faces import CLOSED, Face
 from pxl.engine.signals import (
     Signal,
     ThreadSignal,
@@ -37,7 +37,7 @@ from pxl.engine.sizing import LOOP_BYTES
 from pxl.errors import Cancelled
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import DriverError
-from pxl.opencl.lanes import POLL_SECONDS, Lane
+from pxl.opencl.lanes import POLL_SECONDS, Lane, is_done
 from pxl.planning.ledger import Outcome
 
 READ_AHEAD = 4
@@ -80,22 +80,30 @@ class Block(Call):
         return overlaps and not is_brief
 
     def start_batch(self, lane: Lane, cluster: Cluster, tasks: range) -> None:
+        if self.is_lent and self.unread == len(tasks) == self.ledger.total:
+            lane.helpers = self.engine.scheduler.loans.copiers  # its source waits for this batch
         Call.start_batch(self, lane, cluster, tasks)
         if not lane.reading:
             self._note_read(len(tasks))
-        elif len(tasks) == self.ledger.total:
+        elif not self.is_prepared:
+            lane.queue.flush()
             self.upload = lane.reading
 
     def finish_batch(self, lane: Lane, cluster: Cluster, tasks: range) -> Outcome | None:
-        if lane.reading and self.is_lent:
+        if lane.reading and self.is_lent and not self.upload:
             lane.reading.wait()
             self._note_read(len(tasks))
         return Call.finish_batch(self, lane, cluster, tasks)
 
-    def wait_for_upload(self) -> None:
-        """Blocks until a lone batch has read the block. Another thread would tell of that later."""
+    async def watch_upload(self, face: Face | None) -> None:
+        """Waits until the reader's own batch has read the block. A thread would tell of it later.
+
+        On an event loop it polls, and lets the `face`'s other tasks run in between.
+        """
         if self.upload and self.is_lent and self.unread:
             with contextlib.suppress(DriverError):  # `finish_batch` reports it
+                while face and not is_done(self.upload):
+                    await face.checkpoint()
                 self.upload.wait()
                 self.unread = 0
 
@@ -315,9 +323,10 @@ class Pipeline:
     ) -> None:
         """Runs the blocks. When this returns, no run needs any block's memory."""
         scheduler, runs = self._scheduler, self._runs
+        shield = contextlib.nullcontext if blocks else self._face.shield
 
         async def wait(watched: Watched, holds: Callable[[], object]) -> None:
-            with contextlib.nullcontext() if blocks else self._face.shield():
+            with shield():
                 await until(scheduler.lock, watched, holds, signal)
 
         def has_room() -> bool:
@@ -342,8 +351,8 @@ class Pipeline:
                 if self._is_stopped:
                     self._end(None)
                 if isinstance(run, Block):
-                    if blocks:
-                        run.wait_for_upload()
+                    with shield():
+                        await run.watch_upload(None if blocks else self._face)
                     await wait(run, run.has_read_block)
                 elif isinstance(run, Call):
                     await wait(run, run.has_let_go)

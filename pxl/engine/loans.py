@@ -49,7 +49,7 @@ class Loans:
                 raise failure
             if not lane.is_launched:
                 run.start_batch(lane, cluster, tasks)
-            if not (lane.is_inline or (not run.is_left_to_run(lane) if blocks else lane.poll())):
+            if not lane.is_inline and (run.is_left_to_run(lane) or not (blocks or lane.poll())):
                 self.hand_over(run)
                 return False
             result = run.finish_batch(lane, cluster, tasks)

@@ -153,7 +153,9 @@ class Sizer:
             split = (arrays[o.position] for o in self._moving if o.form is not Form.WHOLE)
             pinned = all(map(cluster.is_pinned, split))
             self._lanes = PINNED_DEPTH if pinned else cluster.depth
-            if pinned:  # nothing is staged, so there is no cache to stay within
+            if streamed and shares == 1 and moved + fixed <= _STREAMED_BYTES:
+                chunk = moved + fixed
+            elif pinned:  # nothing is staged, so there is no cache to stay within
                 even = moved + fixed if streamed else moved // _LEAST_PINNED_BATCHES
                 chunk = min(max(even, cluster.chunk), 2 * cluster.chunk)
             else:

@@ -72,7 +72,7 @@ class Transfer(Run):
         lane.begin(self._owner_id, 0.0, True, False)
         move, resident = lane.upload if self._up else lane.download, self._resident
         move(resident.buffer, resident.offset + tasks.start, self._host, tasks.start, tasks.stop)
-        lane.flush()
+        lane.is_launched = True
 
     def finish_batch(self, lane: Lane, cluster: Cluster, tasks: range) -> None:
         lane.wait()
@@ -121,7 +121,7 @@ class DeviceCopy(Run):
             lane.copy(source.buffer, (source.offset + tasks.start) * size, *place)
         else:
             lane.fill(source, *place)
-        lane.flush()
+        lane.is_launched = True
 
     def finish_batch(self, lane: Lane, cluster: Cluster, tasks: range) -> None:
         lane.wait()

@@ -61,6 +61,7 @@ class Cluster:
         """The most batches that one run has in flight."""
         self.max_lanes = self.depth + 2
         self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (2 * self.max_lanes)), 4096)
+        self._share = self.budget // self.max_lanes
         pins = device.pins_in_place and not self.in_place and not memory_limit
         self.pins = Pins(device, device.memory // 12 // len(device.slices) * pins)
         self.is_stalled = False
@@ -101,7 +102,7 @@ class Cluster:
     def give_back(self, lane: Lane) -> None:
         """Takes a lane whose batch has ended well."""
         lane.release()
-        if lane.held > self.chunk and self.held_bytes() > self.budget:
+        if lane.held > self._share and self.held_bytes() > self.budget:
             lane.trim()
         self.spare_lanes.append(lane)
 

@@ -174,13 +174,9 @@ class Lane(abc.ABC):
             self.copy(buffer, at, buffer, at + done, min(done, nbytes - done))
             done *= 2
 
-    def flush(self) -> None:
-        """After a batch's last command."""
-        self.queue.flush()
-        self.is_launched = True
-
     def poll(self) -> bool:
         """Whether the batch ends within the time that an event loop can spare."""
+        self.queue.flush()
         if self.expected > POLL_SECONDS:
             return False
         deadline = perf_counter() + POLL_SECONDS
@@ -194,10 +190,13 @@ class Lane(abc.ABC):
             if self.device.wait_spins and not 0 < self.expected < _SPIN_SECONDS:
                 self.queue.flush()
                 wait_for(self.device, events[-1], self.expected)
-            # Only such a wait is a memory barrier, and reports a failed command, on every driver.
-            # But what has run in this thread needs no barrier, and a wait would give up the GIL.
+            # Only a wait is a memory barrier on every driver. But each gives up the GIL, which is
+            # slow to get back among busy lanes. So there is none for what has run in this thread,
+            # and the last command's stands for all that are seen to have ended well.
+            if not self.is_inline:
+                events[-1].wait()
             for event in events:
-                if not self.is_inline or event.get_info(_STATUS):
+                if event.get_info(_STATUS):
                     event.wait()
             if self.is_timed:
                 self._time_events()

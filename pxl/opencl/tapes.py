@@ -105,8 +105,6 @@ class Tape:
             self._adapt(job, arrays, tasks)
         for operation in self._operations:
             operation(job, arrays)
-        if not lane.is_inline:
-            lane.queue.flush()
         lane.is_launched = True
 
     def finish(self, job: Job, arrays: list[Any]) -> Outcome | None:
