@@ -20,7 +20,7 @@ __all__ = ["DeviceArray", "Map", "Results", "Run", "Runtime", "Stream", "open_ru
 async def open_runtime(**options: Unpack[RuntimeOptions]) -> AsyncIterator[Runtime]:
     """Opens a runtime under asyncio. It takes the options of `pxl.open_runtime`, and closes alike.
 
-    Callbacks run as tasks on this event loop.
+    Callbacks run on this event loop.
     """
     face = AsyncioFace()
     try:

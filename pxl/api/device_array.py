@@ -56,8 +56,8 @@ class DeviceArrayBase(ResidentHandle):
     @property
     def buffer(self) -> Any:
         """The `pyopencl.Buffer`, on its cluster's context. pxl cannot order your own use of it."""
-        if (resident := self._resident).offset:
-            raise ValueError("this slice starts inside a buffer: take that of the whole array")
+        if (resident := self._resident).buffer.size > max(self.nbytes, 1):
+            raise ValueError("this slice is only a part of a buffer: take that of the whole array")
         resident.copies.clear()  # the caller may be about to write it
         return resident.buffer
 

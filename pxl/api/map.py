@@ -57,7 +57,7 @@ class MapBase(Profiled):
     locality = _Setting[Locality]()
     """Whether a run spreads over the chosen clusters, or keeps to one."""
     stream = _Setting[Stream | None]()
-    """A stream for all the Map's runs. With None, only those from `execute` wait for each other."""
+    """A stream for all the Map's runs. With None, only `execute` uses one, the Map's own."""
     on_complete = _Setting[Callable[[Any], object] | None]()
     """Called with the Run when it has completed."""
     on_error = _Setting[Callable[[Any, BaseException], object] | None]()

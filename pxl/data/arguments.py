@@ -125,7 +125,7 @@ class Scalar:
     def check(self, array: NDArray[Any] | Resident) -> None:
         """Raises what can be known of an array that is to give the value, without reading it."""
         name, element = self.parameter.name, self.parameter.element
-        if array.shape != element.tail and not array.dtype.names:
+        if array.shape != element.tail and not (array.dtype.names or isinstance(array, Resident)):
             raise TypeError(f"'{name}' is one {element.name}, but was given shape {array.shape}")
         if isinstance(array, Resident) and (array.dtype, array.size) != (
             element.dtype,

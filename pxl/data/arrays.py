@@ -30,9 +30,12 @@ class Resident:
     settle: Callable[[], None] | None = None
     """Blocks until the work that its owner queued on it is done."""
     size: int = attrs.field(init=False)
+    kind: object = attrs.field(init=False)
+    """All about it that a plan depends on."""
 
     def __attrs_post_init__(self) -> None:
         self.size = math.prod(self.shape)
+        self.kind = (self.device, self.shape, self.dtype, self.offset % 16, not self.settle)
 
     @property
     def strides(self) -> Shape:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
 from pxl.engine import waiting
-from pxl.engine.brief import Precedent
+from pxl.engine.brief import Finished, Precedent
 from pxl.engine.call import Call
 from pxl.engine.callbacks import calling_run
 from pxl.engine.core import Engine
@@ -38,7 +38,7 @@ class Binding:
         engine: Engine,
         function: Function,
         settings: Settings,
-        new_handle: Callable[[Call, Binding], Any],
+        new_handle: Callable[[Any, Binding], Any],
     ) -> None:
         self.engine, self.scheduler, self.face = engine, engine.scheduler, engine.face
         self.recipe, self.signature = function.recipe, function.signature
@@ -154,8 +154,23 @@ class Binding:
         if parent := calling_run():
             run.parent_id = parent.root_id
 
-    def execute(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
-        return self._queue(self.new_run(self.bind(args, kwargs), Call))
+    async def execute(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        job, note = self.bind(args, kwargs), []  # type: ignore[var-annotated]
+        precedent = self.engine.precedents.get(job.plan.token)
+        try:
+            if precedent and precedent.suits_execute and not (job.is_unusual or calling_run()):
+                if precedent.follow(job, False, note, self.own_stream):
+                    return self._new_handle(Finished(job), self)
+                if note:
+                    return self._new_handle(precedent.run_for(note), self)
+        except BaseException:
+            if note:
+                await self.face.run(waiting.abandon, self.scheduler, note[0].run_for(note))
+            raise
+        handle = await self._queue(run := self.new_run(job, Call))
+        if run.has_ended and not precedent:
+            self.learn_from(run)
+        return handle
 
     async def _queue(self, run: Call) -> Any:
         """Queues `run` on the Map's stream, and gives the user's Run for it."""
@@ -179,7 +194,8 @@ class Binding:
                 )
             ledger = before.continued(settings.fail_fast)
             earlier.is_resumed = True
-            self.scheduler.unseen.receive(earlier)
+            if earlier.error:
+                self.scheduler.unseen.receive(earlier)
         try:
             run = Call(self.engine, job, ledger, self.clusters_for(job), settings, self.account)
             if settings.has_callbacks:

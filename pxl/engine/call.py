@@ -11,7 +11,7 @@ from pxl.engine import placing
 from pxl.engine.core import Engine
 from pxl.engine.run import Run, Touch
 from pxl.engine.settings import Locality, Settings
-from pxl.engine.sizing import Sizer, mailbox_capacity, suits_caller
+from pxl.engine.sizing import QUEUED_FROM_SECONDS, Sizer, mailbox_capacity, suits_caller
 from pxl.errors import Cancelled
 from pxl.functions.failures import task_error
 from pxl.opencl.clusters import Cluster
@@ -28,6 +28,7 @@ from pxl.profiling.recorder import Account, Untimed
 
 # Beside a batch that takes this long or copies this much, the cost of timing it does not show.
 _TIMED_SECONDS, _TIMED_BYTES = 0.001, 4 << 20
+_BATCHES_TO_A_SAMPLE = 7
 
 
 class Call(Run):
@@ -129,11 +130,11 @@ class Call(Run):
         if route is None or len(route.adders) < len(plan.sums) or self._wants_timing(route):
             return None
         pace, count = route.pace, plan.count
-        if count <= route.inline_tasks and not self.blockers:  # the caller would be quicker
-            return None
         if count > min(pace.ceiling, settings.batch_size or count) and not plan.launch:
             return None
         seconds = pace.per_task * count
+        if seconds < QUEUED_FROM_SECONDS and self.with_caller and not self.blockers:
+            return None
         if not 0 < seconds <= BATCH_SECONDS or route.scratch_bytes * count > cluster.budget // 8:
             return None
         if route.has_loops and job.scalars != pace.scalars and count > route.fill:
@@ -228,7 +229,7 @@ class Call(Run):
             arrays, key = self.arrays_on(cluster), self.tape_key(cluster)
         seconds = pace.per_task * count
         if self.sizers:
-            is_timed, is_inline = True, False
+            is_timed, is_inline = not self._is_like_last(lane, count, seconds), False
         elif self.device_queue:
             is_timed = is_inline = False
         else:
@@ -246,6 +247,18 @@ class Call(Run):
             tape.capacity = max(least, self._capacity)
         tape.start(job, arrays, tasks)
 
+    def _is_like_last(self, lane: Lane, count: int, seconds: float) -> bool:
+        """Whether the lane's last timed batch can stand for this one, which mostly moves data.
+
+        Many lanes share the GIL, and timing each batch would keep them from the bus's speed.
+        """
+        run, last_count, uses_left = lane.sample
+        is_alike = lane.is_staged and (run, last_count) == (self.id, count) and uses_left > 0
+        if is_alike and seconds < _TIMED_SECONDS and not self.engine.is_profiling(self.account):
+            lane.sample = (run, count, uses_left - 1)
+            return True
+        return False
+
     def finish_batch(self, lane: Lane, cluster: Cluster, tasks: range) -> Outcome | None:
         job, tape, count = self.job, lane.tape, len(tasks)
         arrays = self.arrays_on(cluster) if self.placed else job.arrays
@@ -262,6 +275,10 @@ class Call(Run):
             self.account.record(lane.rows)
             if self.sizers:
                 self.sizers[cluster].update()
+                lane.sample = (self.id, count, 0 if job.offsets else _BATCHES_TO_A_SAMPLE)
+            return outcome
+        if self.sizers:
+            self.account.record(lane.rows_again())
             return outcome
         self._ended, seconds = perf_counter(), pace.per_task * count
         pace.scalars = job.scalars

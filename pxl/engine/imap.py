@@ -21,6 +21,7 @@ from pxl.data.arrays import Resident
 from pxl.data.errands import SourceSteps
 from pxl.engine import waiting
 from pxl.engine.binding import Binding
+from pxl.engine.brief import Finished
 from pxl.engine.call import Call
 from pxl.engine.faces import CLOSED, Face
 from pxl.engine.signals import (
@@ -114,15 +115,6 @@ class Block(Call):
                 notify(self)
 
 
-class _Finished:
-    """A block that was over before it needed a Run."""
-
-    has_ended = True
-
-    def __init__(self, outputs: Any) -> None:
-        self.outputs = outputs
-
-
 class Pipeline:
     """A `Feed`. Its state is kept under the scheduler's lock."""
 
@@ -192,7 +184,7 @@ class Pipeline:
                 await waiting.wait(scheduler, run)
             else:
                 await until(scheduler.lock, self, self._has_news, self._face.signal)
-        return run.outputs if type(run) is _Finished else waiting.result(scheduler, run)
+        return waiting.result(scheduler, run)
 
     @property
     def _is_drained(self) -> bool:
@@ -363,7 +355,7 @@ class Pipeline:
             self._end(error)
         self._end(None)
 
-    def _start(self, block: Any, blocks: bool) -> Call | _Finished | None:
+    def _start(self, block: Any, blocks: bool) -> Call | Finished | None:
         binding, scheduler = self._binding, self._scheduler
         parts = block if isinstance(block, tuple) else (block,)
         if self._is_stopped:
@@ -372,9 +364,9 @@ class Pipeline:
         job.number_from(self._first_task)
         self._first_task = job.first_task + job.plan.count
         precedent, note = binding.engine.precedents.get(job.plan.token), []  # type: ignore[var-annotated]
-        run: Call | _Finished
+        run: Call | Finished
         if precedent and not job.is_unusual and precedent.follow(job, blocks, note):
-            self._runs.append(run := _Finished(job.outputs))
+            self._runs.append(run := Finished(job))
         elif note:
             self._runs.append(run := note[0].run_for(note))
         else:

@@ -28,7 +28,7 @@ from pxl.profiling.recorder import Account
 Touch: TypeAlias = tuple[str, Any, bool, bool]
 """A parameter's name, its array, whether that is read, and whether it is written."""
 
-_next_id = itertools.count(1).__next__
+next_id = itertools.count(1).__next__
 
 
 class Interrupted(Exception):
@@ -87,7 +87,7 @@ class Run:
         account: Account,
         stream: Stream | None = None,
     ) -> None:
-        self.id, self.began = _next_id(), perf_counter()
+        self.id, self.began = next_id(), perf_counter()
         self.ledger, self.clusters, self.settings = ledger, clusters, settings
         self.account, self.stream = account, stream
         self.is_detached = False

@@ -27,7 +27,10 @@ MAX_MAILBOX = 1 << 20
 LOOP_BYTES = (2 << 20) + (64 << 10)
 """The most data, in and out together, that an event loop copies itself."""
 
-_LOOP_SECONDS = 0.7 * POLL_SECONDS
+LOOP_SECONDS = 0.7 * POLL_SECONDS
+QUEUED_FROM_SECONDS = 25e-6
+"""A briefer kernel is sooner waited for than left in a device's queue and kept track of."""
+
 _CALL_BYTES = 17 << 20  # up to here, one batch is quicker than several that overlap
 _STREAMED_BYTES = 64 << 20
 _MIN_MAILBOX = 1 << 16
@@ -88,7 +91,7 @@ def suits_caller(job: Job, route: Route, wanted: int | None, blocks: bool, strea
     """
     plan, pace, cluster = job.plan, route.pace, route.cluster
     count, stretch = plan.count, 2 if streams else 1
-    if not 0 < pace.per_task * count < (stretch * BATCH_SECONDS if blocks else _LOOP_SECONDS):
+    if not 0 < pace.per_task * count < (stretch * BATCH_SECONDS if blocks else LOOP_SECONDS):
         return False
     most = wanted or stretch * pace.size
     if (count > most or count > pace.ceiling or count > route.max_tasks) and not plan.launch:

@@ -54,7 +54,7 @@ class Transfer(Run):
     def touches(self) -> Iterable[Touch]:
         if not self.is_part:
             yield "array", self._array, self._up, not self._up
-            yield "the DeviceArray", self._resident, not self._up, self._up
+            yield "DeviceArray", self._resident, not self._up, self._up
 
     def take_turn(self) -> None:
         super().take_turn()
@@ -95,7 +95,7 @@ class DeviceCopy(Run):
     def touches(self) -> Iterable[Touch]:
         if isinstance(self._source, Resident):
             yield "array", self._source, True, False
-        yield "the DeviceArray", self._target, False, True
+        yield "DeviceArray", self._target, False, True
 
     def take_turn(self) -> None:
         super().take_turn()

@@ -59,7 +59,7 @@ class Cluster:
         # Under a tight limit, a few lanes with large chunks are faster than many with small ones.
         self.depth = min(max(host_cores() * 3 // 4, 3), max(self.budget >> 25, 3), MAX_DEPTH)
         """The most batches that one run has in flight."""
-        self.max_lanes = self.depth + 2
+        self.max_lanes = 1 if device.is_serial else self.depth + 2
         self.chunk = max(min(CHUNK_BYTES[device.kind], self.budget // (2 * self.max_lanes)), 4096)
         self._share = self.budget // self.max_lanes
         pins = device.pins_in_place and not self.in_place and not memory_limit

@@ -95,6 +95,7 @@ class Device:
         # Seen to use a mapped USE_HOST_PTR buffer's memory as it is, and leave its contents alone.
         self.pins_in_place = self.vendor == "NVIDIA" or (cpu and self.vendor == "PoCL")
         self.caches_builds = self.vendor in ("PoCL", "NVIDIA", "Oclgrind")
+        self.is_serial = self.vendor == "Oclgrind"  # it aborts if two kernels run at once
         self.compiles_each_group_size = self.vendor == "PoCL"
         pocl = _pocl_version(raw.platform.version)
         # Built with assertions, as Debian's and Ubuntu's are, these abort in

@@ -74,6 +74,8 @@ class Lane(abc.ABC):
         self.helpers: Copiers | None = None
         """Threads to share large copies with, if no other lane is working on the same run."""
         self._parts: list[Part] = []
+        self.sample = (0, 0, 0)
+        """The run and the size of its last timed batch, and how many more that may stand for."""
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
         # Dropping an unfinished transfer's event would wait for it with the GIL held.
@@ -102,7 +104,7 @@ class Lane(abc.ABC):
         self.set_up_for: object = None
         """A mark that its user can leave, to know later that nobody else has begun a batch."""
         if is_timed:
-            self.run, self.kernel_seconds = run, 0.0
+            self.run, self.kernel_seconds, self.sample = run, 0.0, (0, 0, 0)
             self.rows: list[Row] = []
             self.timed: list[tuple[Any, int, int]] = []
             """The commands to be timed: each one's event, kind and bytes."""
@@ -212,6 +214,13 @@ class Lane(abc.ABC):
         if not self.events:
             self._empty_at = now
 
+    def rows_again(self) -> list[Row]:
+        """The events of its last timed batch, moved so that they end now."""
+        late = perf_counter() - self.rows[-1][5]
+        return [
+            (k, r, c, n, a + late, b + late, t, size) for k, r, c, n, a, b, t, size in self.rows
+        ]
+
     def drain(self) -> None:
         """After an error: waits for all that was queued, and lets go of the caller's memory."""
         self._drop_parts()
@@ -248,16 +257,14 @@ class Lane(abc.ABC):
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
 
     def _staging(self, copy: Copy, host: Host, start: int, items: NDArray[Any]) -> None:
-        if not self.is_timed:  # it is small
-            copy(host, start, items)
-            return
         began = perf_counter()
         if self.helpers:
             self._drop_parts()
             self.helpers.copy(copy, host, start, items, self._parts)
         else:
             copy(host, start, items)
-        self.note_time(Kind.STAGE, began, 0, items.nbytes)
+        if self.is_timed:
+            self.note_time(Kind.STAGE, began, 0, items.nbytes)
 
     def _drop_parts(self) -> None:
         """Stops the helpers of a copy that was cut short."""

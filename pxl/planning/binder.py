@@ -120,7 +120,7 @@ class Binder:
                 key.append(None)
                 converts = converts or array is not None
         scalars, late = self._pack_scalars(values, key) if self.scalars else _NO_SCALARS
-        is_mapped = converts and self._convert_all(given := values.copy(), key)
+        is_mapped = converts and self._convert_all(values, given := values.copy(), key)
         steps = self._known.get(tuple(key)) or self._learn(key, given)
         job = Job(steps.plan, given, scalars)
         if late or is_mapped:
@@ -133,17 +133,21 @@ class Binder:
             job.outputs = self._outputs(values)
         return job
 
-    def _convert_all(self, given: list[Any], key: list[Any]) -> bool:
+    def _convert_all(self, values: list[Any], given: list[Any], key: list[Any]) -> bool:
         """Replaces what is no plain ndarray, and adds it to the key. True if a file is mapped."""
-        values, wrapped, is_mapped = given.copy(), 0, False
+        wrapped, is_mapped = 0, False
         for position, parameter, is_vector in self._arrays:
             array = values[position]
-            if array is not None and (is_vector or type(array) is not np.ndarray):
-                given[position] = converted = self.convert(parameter, array)
+            if array is None or (type(array) is np.ndarray and not is_vector):
+                continue
+            if resident := self._memory.adopt(parameter.name, array):
+                given[position] = resident
+                key += (position, resident.kind)
+            else:
+                given[position] = converted = as_array(parameter, array)
                 key += (position, _describe(converted))
-                if type(converted) is not Resident:
-                    wrapped += converted is not array
-                    is_mapped |= isinstance(array, np.memmap)
+                wrapped += converted is not array
+                is_mapped |= isinstance(array, np.memmap)
         if wrapped > 1:
             self.check_axis_names(values)
         return is_mapped
@@ -170,7 +174,7 @@ class Binder:
                 array = self.unread_scalar(scalar, value)
                 if type(array) is Resident and self._recipe.signature.kind != "kernel":
                     given[position] = array
-                    key.append((position, _describe(array)))
+                    key.append((position, array.kind))
                     packed.append(None)
                     continue
                 if array is not None:
@@ -300,15 +304,6 @@ def _keep_originals(job: Job) -> None:
 
 def _describe(array: Any) -> object:
     """All about an argument that its plan depends on."""
-    if type(array) is Resident:
-        return (
-            Resident,
-            array.shape,
-            array.dtype,
-            array.offset % 16,
-            array.device,
-            not array.settle,
-        )
     if isinstance(array, np.ndarray):
         return (array.shape, array.strides, array.dtype, array.flags.num, address(array) % 128)
     if isinstance(array, Ragged):
