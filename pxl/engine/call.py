@@ -113,10 +113,8 @@ class Call(Run):
         route = self._ready_route(cluster)
         if route is None or not suits_caller(job, route, self.settings.batch_size, blocks, streams):
             return None
-        if not cluster.in_place and job.plan.host_bytes >= DIRECT_FROM:
-            if placing.due_pins(job, cluster):
-                return None
-            placing.note_trips(self.engine, job, cluster)
+        if not cluster.in_place and placing.due_pins(job, cluster):
+            return None
         self.routes = {cluster: route}
         self.engine.programs.hits += len(route.steps)
         return cluster
@@ -246,6 +244,8 @@ class Call(Run):
             )
             tape.capacity = max(least, self._capacity)
         tape.start(job, arrays, tasks)
+        if lane.is_staged and plan.host_bytes >= DIRECT_FROM and not self.sizers:
+            placing.note_trips(self.engine, job, cluster)  # only now, while the bus is at work
 
     def _is_like_last(self, lane: Lane, count: int, seconds: float) -> bool:
         """Whether the lane's last timed batch can stand for this one, which mostly moves data.

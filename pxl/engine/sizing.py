@@ -113,8 +113,10 @@ def suits_caller(job: Job, route: Route, wanted: int | None, blocks: bool, strea
     moved = moved_bytes(job, operands, 0, count)
     if moved <= small or moved > room or cluster.in_place:
         return moved <= small
+    if blocks:
+        return True
     copied = [o for o in operands if not cluster.is_pinned(job.arrays[o.position])]
-    return blocks or moved_bytes(job, copied, 0, count) <= small
+    return moved_bytes(job, copied, 0, count) <= small
 
 
 class Sizer:

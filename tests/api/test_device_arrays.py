@@ -128,7 +128,7 @@ async def test_what_a_device_array_cannot_do_is_refused(rt):
         (TypeError, "len", lambda: len(x[0][0])),
         (TypeError, "item", lambda: bool(x[0][0])),
         (ValueError, "reshape", lambda: x.reshape(3, -1)),
-        (ValueError, "inside a buffer", lambda: x[1:].buffer),
+        (ValueError, "part of a buffer", lambda: x[1:].buffer),
     ]:
         with pytest.raises(error, match=text):
             misuse()
