@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 import pxl
 from pxl import Status
 
+pytestmark = pytest.mark.short
+
 MORE = pxl.Module("""
 task tally(in int x[n], inout long *seen, out long *before) {
     *before = *seen;

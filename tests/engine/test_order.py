@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from pxl.engine.order import Order
 from pxl.engine.run import Run
@@ -16,6 +16,7 @@ SLICES = [slice(None), slice(4), slice(4, 8), slice(2, 6), slice(0, 8, 2), slice
 # Mostly one view, so that long lines form on it.
 VIEWS = st.sampled_from([slice(4)] * 5 + SLICES)
 MODES = st.sampled_from([(True, False), (False, True), (True, True)])
+USES = st.lists(st.tuples(VIEWS, MODES), min_size=1, max_size=2)
 PICK = st.integers(0, 20)
 
 
@@ -68,7 +69,12 @@ class Machine(RuleBasedStateMachine):
                     maybe.add(writer)
         return surely, maybe
 
-    @rule(uses=st.lists(st.tuples(VIEWS, MODES), min_size=1, max_size=2), is_resumed=st.booleans())
+    @initialize(runs=st.lists(st.tuples(USES, st.booleans()), min_size=3, max_size=5))
+    def begin_with_a_backlog(self, runs):
+        for uses, is_resumed in runs:
+            self.add(uses, is_resumed)
+
+    @rule(uses=USES, is_resumed=st.booleans())
     def add(self, uses, is_resumed):
         run = Run(ledger := Ledger(2), [], PLAIN, None)
         if is_resumed:
@@ -156,7 +162,7 @@ class Machine(RuleBasedStateMachine):
 
 
 TestOrder = Machine.TestCase
-TestOrder.settings = settings(max_examples=150, stateful_step_count=25, deadline=None)
+TestOrder.settings = settings(max_examples=200, stateful_step_count=12, deadline=None)
 
 
 def test_each_of_a_long_line_of_runs_on_one_array_waits_for_just_one():
