@@ -46,6 +46,8 @@ class ResidentHandle:
     """The user's hold on a Resident, which they can give up while runs still have theirs."""
 
     _held: Resident | None
+    _engine: Any
+    """That of the runtime that made it."""
 
     @property
     def _resident(self) -> Resident:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -85,7 +85,7 @@ class Call(Run):
         """Whether a batch that found no memory may be tried again, in smaller parts."""
         return not (self.job.plan.launch or self.is_spoiled)
 
-    def touches(self) -> Iterable[Touch]:
+    def touches(self) -> Sequence[Touch]:
         job, touches = self.job, []
         for operand in () if self.is_part else job.plan.arrays:
             # Until a caller that waits has got them, nobody else can name the outputs made for it.
@@ -226,15 +226,17 @@ class Call(Run):
         if self.placed:
             arrays, key = self.arrays_on(cluster), self.tape_key(cluster)
         seconds = pace.per_task * count
-        if self.sizers:
-            is_timed, is_inline = not self._is_like_last(lane, count, seconds), False
-        elif self.device_queue:
-            is_timed = is_inline = False
+        is_inline = False
+        if self.device_queue:
+            is_timed = False
+        elif (
+            self.sizers
+            or seconds > _TIMED_SECONDS
+            or (lane.is_staged and plan.host_bytes > _TIMED_BYTES)
+        ):
+            is_timed = not self._is_like_last(lane, count, seconds)
         else:
-            is_large = seconds > _TIMED_SECONDS or (
-                plan.host_bytes > _TIMED_BYTES and not cluster.in_place
-            )
-            is_timed, is_inline = is_large or self._wants_timing(route), count <= route.inline_tasks
+            is_timed, is_inline = self._wants_timing(route), count <= route.inline_tasks
         is_familiar = not route.has_loops or job.scalars == pace.scalars
         lane.begin(self.id, seconds if is_familiar else 0.0, is_timed, is_inline)
         tape = load_tape(lane, plan, route, key)
@@ -252,10 +254,10 @@ class Call(Run):
 
         Many lanes share the GIL, and timing each batch would keep them from the bus's speed.
         """
-        run, last_count, uses_left = lane.sample
-        is_alike = lane.is_staged and (run, last_count) == (self.id, count) and uses_left > 0
+        kind, uses_left = lane.sample
+        is_alike = lane.is_staged and kind == (self.job.plan.token, count) and uses_left > 0
         if is_alike and seconds < _TIMED_SECONDS and not self.engine.is_profiling(self.account):
-            lane.sample = (run, count, uses_left - 1)
+            lane.sample = (kind, uses_left - 1)
             return True
         return False
 
@@ -275,16 +277,19 @@ class Call(Run):
             self.account.record(lane.rows)
             if self.sizers:
                 self.sizers[cluster].update()
-                lane.sample = (self.id, count, 0 if job.offsets else _BATCHES_TO_A_SAMPLE)
+            if self.sizers or job.plan.host_bytes > _TIMED_BYTES:
+                lane.sample = ((job.plan.token, count), 0 if job.offsets else _BATCHES_TO_A_SAMPLE)
             return outcome
-        if self.sizers:
+        if self.sizers or (lane.is_staged and job.plan.host_bytes > _TIMED_BYTES):
             self.account.record(lane.rows_again())
             return outcome
         self._ended, seconds = perf_counter(), pace.per_task * count
         pace.scalars = job.scalars
         pace.untimed_left -= 1
         if (taken := self._ended - self.began) > overdue_after(seconds):
-            if route.has_loops and not self.accesses:  # the time went on this kernel, most likely
+            if (
+                route.has_loops and self.accesses is None
+            ):  # the time went on this kernel, most likely
                 pace.observe(count, seconds := taken, 0, job.scalars)
             pace.untimed_left = 0
         self.untimed = (cluster.index, count, recording.uploaded, recording.downloaded), seconds

@@ -6,13 +6,16 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 from numpy.typing import NDArray
 
 from pxl.data.arrays import Resident, ResidentHandle
 from pxl.engine.faces import Face
 from pxl.engine.routing import Router
 from pxl.engine.scheduler import Scheduler
-from pxl.engine.signals import in_thread
+from pxl.engine.signals import ThreadSignal, block_on, in_thread, until
+from pxl.engine.transfers import Marker
+from pxl.engine.waiting import result
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.memory import KEEP_SECONDS, OutputPool, adopt_pyopencl_array
 from pxl.opencl.programs import ProgramCache
@@ -65,9 +68,25 @@ class Engine:
                 return adopt_pyopencl_array(value, self._devices)
             if (resident := value._resident).device not in self._devices:
                 raise ValueError("this DeviceArray is on a device that this runtime does not have")
-            return resident
+            return resident if value._engine is self else value._engine.lend(resident)
         except ValueError as error:
             raise ValueError(f"'{name}': {error}") from None
+
+    def lend(self, resident: Resident) -> Resident:
+        """For another runtime: the same memory, which `settle`s once the runs so far are over."""
+        scheduler, marker = self.scheduler, Marker(resident, self.recorder.unlisted)
+        with scheduler.lock:
+            if scheduler.is_free(marker.touches()):
+                return resident
+            scheduler.register(marker)
+            marker.with_caller = False
+            scheduler.advance(marker)
+
+        def settle() -> None:
+            block_on(until(scheduler.lock, marker, lambda: marker.has_ended, ThreadSignal))
+            result(scheduler, marker)
+
+        return attrs.evolve(resident, settle=settle)
 
     def is_due_to_change(self, array: NDArray[Any]) -> bool:
         with self.scheduler.lock:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -69,7 +69,7 @@ class Group(Call):
         self.nbytes = 0
         self._done: Signal | None = None
 
-    def touches(self) -> Iterable[Touch]:
+    def touches(self) -> Sequence[Touch]:
         return self.touched
 
     def take_turn(self) -> None:

@@ -32,7 +32,11 @@ class _Access:
 
     def __init__(self, run: Any, array: Any, writes: bool) -> None:
         self.run, self.array, self.writes = run, array, writes
-        self.space, self.low, self.high = footprint(array)
+        self.space: Hashable = None
+
+    def locate(self) -> _Access:
+        self.space, self.low, self.high = footprint(self.array)
+        return self
 
 
 class Order:
@@ -40,15 +44,21 @@ class Order:
         # By the space that the memory is in. Readers are apart, so that they never meet each other.
         self._reads: dict[Hashable, dict[_Access, None]] = {}
         self.writes: dict[Hashable, dict[_Access, None]] = {}
+        self._unlocated: dict[_Access, None] = {}
+        """Reads that came while nothing was to be written. Finding an address takes a while."""
         self.spoiled: dict[Run, None] = {}
         """The failed runs whose writes are still noted, since nobody has been told of them."""
 
-    def add(self, run: Run, touches: Iterable[Touch]) -> None:
+    def add(self, run: Run, touches: Sequence[Touch]) -> None:
         """Notes memory that `run` uses, and has it wait for the earlier runs that conflict."""
         accesses = run.accesses = run.accesses or []
         first, displaced = len(accesses), []
+        if not self._may_conflict(touches):
+            accesses += [_Access(run, array, False) for _, array, _, _ in touches]
+            self._unlocated |= dict.fromkeys(accesses[first:])
+            return
         for name, array, reads, writes in touches:
-            access = _Access(run, array, writes)
+            access = _Access(run, array, writes).locate()
             accesses.append(access)
             for earlier, is_same in self._conflicts(access):
                 other, flows = earlier.run, reads and earlier.writes
@@ -69,13 +79,24 @@ class Order:
         self._forget(run.accesses or ())
         run.accesses = None
 
-    def is_free(self, touches: Iterable[Touch]) -> bool:
+    def is_free(self, touches: Sequence[Touch]) -> bool:
         """Whether no run conflicts with these."""
-        for _, array, _, writes in touches if self.writes or self._reads else ():
-            if (self.writes or writes) and next(
-                self._conflicts(_Access(None, array, writes)), None
-            ):
+        if not self._may_conflict(touches):
+            return True
+        accesses = (_Access(None, array, writes).locate() for _, array, _, writes in touches)
+        return not any(next(self._conflicts(access), None) for access in accesses)
+
+    def _may_conflict(self, touches: Sequence[Touch]) -> bool:
+        """If so, all that is noted has been located."""
+        if not self.writes:
+            for touch in touches:
+                if touch[3]:
+                    break
+            else:
                 return False
+        if self._unlocated:
+            self._note([access.locate() for access in self._unlocated])
+            self._unlocated = {}
         return True
 
     def leave(self, run: Run) -> Sequence[Run]:
@@ -152,6 +173,7 @@ class Order:
 
     def _forget(self, accesses: Iterable[_Access]) -> None:
         for access in accesses:
+            self._unlocated.pop(access, None)
             table = self.writes if access.writes else self._reads
             if (noted := table.get(access.space)) is not None:
                 noted.pop(access, None)

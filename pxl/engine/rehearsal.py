@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 
 import trio
 
@@ -26,7 +26,7 @@ class _Turn(Call):
 
     passes_failure_on = False
 
-    def touches(self) -> Iterable[Touch]:
+    def touches(self) -> Sequence[Touch]:
         return [(name, array, True, False) for name, array, reads, _ in super().touches() if reads]
 
     def take_turn(self) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, TypeAlias
 
@@ -149,7 +149,12 @@ class Run:
         """Whether its batches call another library's code, which may wait for anything."""
         return False
 
-    def touches(self) -> Iterable[Touch]:
+    @property
+    def is_spared(self) -> bool:
+        """Whether cancelling a whole Map or runtime passes it over."""
+        return self.is_part
+
+    def touches(self) -> Sequence[Touch]:
         """The memory by which it is ordered among other runs."""
         return ()
 

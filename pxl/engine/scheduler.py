@@ -190,7 +190,7 @@ class Scheduler:
                 if account in (None, feed.account):
                     feed.stop(closing=False)
             runs = self.all_runs()
-            self.cancel(r for r in runs if account in (None, r.account) and not r.is_part)
+            self.cancel(r for r in runs if account in (None, r.account) and not r.is_spared)
 
     def _look_at(self, runs: Iterable[Run]) -> None:
         with self.lock:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from pxl.engine.settings import PLAIN
 from pxl.engine.sizing import LOOP_BYTES
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.lanes import Lane
-from pxl.planning.ledger import Ledger
+from pxl.planning.ledger import RUNNING, Ledger
 from pxl.planning.pace import BATCH_SECONDS
 from pxl.profiling.recorder import Account
 
@@ -51,10 +51,10 @@ class Transfer(Run):
     def _array(self) -> Any:
         return self._host.array if isinstance(self._host, HostArray) else self._host
 
-    def touches(self) -> Iterable[Touch]:
-        if not self.is_part:
-            yield "array", self._array, self._up, not self._up
-            yield "DeviceArray", self._resident, not self._up, self._up
+    def touches(self) -> Sequence[Touch]:
+        up = self._up
+        touches = [("array", self._array, up, not up), ("DeviceArray", self._resident, not up, up)]
+        return () if self.is_part else touches
 
     def take_turn(self) -> None:
         super().take_turn()
@@ -92,10 +92,14 @@ class DeviceCopy(Run):
         super().__init__(Ledger(target.size), [_cluster_of(clusters, target)], PLAIN, account)
         self._target, self._source = target, source
 
-    def touches(self) -> Iterable[Touch]:
-        if isinstance(self._source, Resident):
-            yield "array", self._source, True, False
-        yield "DeviceArray", self._target, False, True
+    def touches(self) -> Sequence[Touch]:
+        reads = [("array", self._source, True, False)] if isinstance(self._source, Resident) else []
+        return [*reads, ("DeviceArray", self._target, False, True)]
+
+    @property
+    def is_spared(self) -> bool:
+        # Half of a fill is of no use, and a new array would show what its memory held before.
+        return self.ledger.status is RUNNING
 
     def take_turn(self) -> None:
         super().take_turn()
@@ -128,3 +132,16 @@ class DeviceCopy(Run):
 
     def finish_queued(self, now: float) -> None:
         pass
+
+
+class Marker(Run):
+    """It does nothing, but only once the runs before it have finished with a DeviceArray."""
+
+    passes_failure_on = False
+
+    def __init__(self, resident: Resident, account: Account) -> None:
+        super().__init__(Ledger(0), [], PLAIN, account)
+        self._resident = resident
+
+    def touches(self) -> Sequence[Touch]:
+        return [("DeviceArray", self._resident, True, True)]

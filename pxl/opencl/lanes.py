@@ -74,8 +74,8 @@ class Lane(abc.ABC):
         self.helpers: Copiers | None = None
         """Threads to share large copies with, if no other lane is working on the same run."""
         self._parts: list[Part] = []
-        self.sample = (0, 0, 0)
-        """The run and the size of its last timed batch, and how many more that may stand for."""
+        self.sample: tuple[object, int] = (None, 0)
+        """The kind of its last timed batch, and how many more that may stand for."""
         self._clock = -math.inf  # what to add to the device's time to get the host's
 
         # Dropping an unfinished transfer's event would wait for it with the GIL held.
@@ -104,7 +104,7 @@ class Lane(abc.ABC):
         self.set_up_for: object = None
         """A mark that its user can leave, to know later that nobody else has begun a batch."""
         if is_timed:
-            self.run, self.kernel_seconds, self.sample = run, 0.0, (0, 0, 0)
+            self.run, self.kernel_seconds, self.sample = run, 0.0, (None, 0)
             self.rows: list[Row] = []
             self.timed: list[tuple[Any, int, int]] = []
             """The commands to be timed: each one's event, kind and bytes."""

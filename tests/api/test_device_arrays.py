@@ -7,6 +7,8 @@ import pytest
 from faces import MODULE, Gate, each_face, ints
 from numpy.testing import assert_array_equal
 
+import pxl
+
 
 @each_face
 async def test_a_device_array_serves_in_every_role_and_never_crosses_the_bus(rt):
@@ -155,3 +157,22 @@ async def test_set_takes_another_device_array_wherever_that_lies(face, rt, optio
     async with face.open(**options) as other:
         await x.set(await other.to_device(ints(1000)))
     assert_array_equal(await x.get(), ints(1000))
+
+
+def test_a_run_on_another_runtime_waits_for_what_the_owner_has_queued(driver):
+    with pxl.sync.open_runtime(device=driver) as one, pxl.sync.open_runtime(device=driver) as two:
+        x, gate = one.device_zeros(3, np.int32), Gate(ints(3))
+        one.map(MODULE["add"]).execute(5, gate, out=x)
+        reading = two.map(MODULE["add"]).execute(1, x)
+        assert two.map(MODULE["add"])(1, ints(3)).tolist() == [1, 2, 3]
+        gate.open()
+        assert reading.wait().tolist() == [6, 7, 8]
+
+
+@each_face
+async def test_cancelling_everything_leaves_new_zeros_whole(rt):
+    rt.device_empty(1 << 25).fill(7)
+    await rt.synchronize()
+    zeros = rt.device_zeros(1 << 25)
+    rt.cancel()
+    assert not (await zeros.get()).any()
