@@ -8,7 +8,6 @@ from __future__ import annotations
 import abc
 import asyncio
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -62,12 +61,9 @@ class ThreadSignal(Signal):
         pass
 
     async def _sleep(self) -> None:
-        # Only Windows needs a timeout to let Ctrl-C in. Hundreds of threads that all timed out
-        # could starve the one that holds the GIL.
-        on_windows = sys.platform == "win32"
-        seconds = (
-            0.25 if on_windows and threading.current_thread() is threading.main_thread() else -1
-        )
+        # The system may hand Ctrl-C to any thread, and the main one then hears of it only when it
+        # wakes. Other threads have no timeout: hundreds of them could starve the one with the GIL.
+        seconds = 0.05 if threading.current_thread() is threading.main_thread() else -1
         try:
             while not self.is_set:
                 self._gate.acquire(timeout=seconds)

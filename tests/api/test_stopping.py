@@ -187,3 +187,26 @@ async def test_a_resume_that_is_given_up_can_be_tried_again(face, rt):
     await face.interrupt(run.resume, lambda: len(rt._scheduler.runs) == 3)
     gate.open()
     assert_array_equal(await (await run.resume()).wait(), [1, 2, 3])
+
+
+def test_ctrl_c_reaches_a_waiting_call_whichever_thread_gets_it(program):
+    program("""
+        import signal, threading
+
+        class Store:
+            shape, dtype = (1 << 40,), np.dtype(np.int32)
+
+            def __getitem__(self, box):
+                if not box[0].start:
+                    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+                return np.zeros(box[0].stop - box[0].start, np.int32)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        total = pxl.Module("task f(in int x, sum long *s) { pxl_add(s, x); }")["f"]
+        try:
+            pxl.sync.map(total)(Store())
+        except KeyboardInterrupt:
+            pass
+        else:
+            raise AssertionError("it ran to its end")
+    """)
