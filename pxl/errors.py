@@ -36,7 +36,7 @@ class DeviceError(Error):
 
 
 class TaskError(Error):
-    """Some tasks failed. Their rows in `outputs` are unspecified; other finished rows are good."""
+    """Some tasks failed. Their `out` rows are NaN or zero, and other finished rows are good."""
 
     def __init__(
         self, message: str, kernel_errors: KernelErrors | None = None, outputs: Any = None

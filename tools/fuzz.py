@@ -53,7 +53,8 @@ def mutate(data, seed):
 
 
 def headers(data):
-    pxl.Module(mutate(data, HEADERS.encode()).decode(errors="replace"))
+    module = pxl.Module(mutate(data, HEADERS.encode()).decode(errors="replace"))
+    return [function.recipe.partly_written for function in module.functions]
 
 
 def comprehensions(data):

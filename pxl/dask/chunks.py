@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 
-from pxl.functions.definition import Definition
 from pxl.functions.shapes import Shape, Shapes
 from pxl.functions.signature import SPLIT, Parameter
 from pxl.functions.stages import Recipe
@@ -47,7 +45,7 @@ def choose_chunks(
     extents: Collection[str],
 ) -> Chunks:
     """The chunks of the task axes."""
-    if any(_needs_all_tasks(stage.definition, extents) for stage in recipe.stages):
+    if not recipe.has_independent_rows(extents):
         return tuple((size,) for size in shapes.tasks)
     if wanted is None and split:
         chunks = _common_chunks(split, shapes.tasks)
@@ -75,25 +73,6 @@ def _sees_task_numbers(recipe: Recipe) -> bool:
     """A run numbers its tasks consecutively. Failures alone can be renumbered afterwards."""
     bodies = (stage.definition.body for stage in recipe.stages)
     return bool(recipe.channels) or any(body and "pxl_task" in body.names for body in bodies)
-
-
-def _needs_all_tasks(definition: Definition, extents: Collection[str]) -> bool:
-    """Whether generated code uses its tasks' number or index, which would be the chunk's own."""
-    if not (definition.task_shape and (body := definition.body)):
-        return False
-    text = " ".join(map(definition.code.outline.source.text_at, body.span))
-    # It names the index, and takes a type from the number, whether or not it needs their values.
-    aliases = re.findall(r"(\w+) = pxl_task ;", text)
-    live = set(re.sub(r"__typeof__ \([^()]*\)|\w+ = pxl_task ;", "", text).split())
-    declared = [extent for p in definition.signature.parameters for extent in p.extents]
-    used = {
-        *extents,
-        *live,
-        *(body.names - set(text.split())),
-        *(n for e in declared for n in e.names),
-    }
-    counts = [count.name for count in definition.task_shape]
-    return None in counts or not used.isdisjoint([*counts, *aliases, "pxl_task"])
 
 
 def _consecutive(chunks: Chunks) -> Chunks:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import types
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 from pxl.data.stores import Store
 from pxl.functions.shapes import Shape
 from pxl.functions.windows import boxes, c_strides
+
+MALLOC_ALIGNMENT = 16
 
 
 @attrs.define(eq=False)
@@ -163,6 +166,18 @@ def flat_view(array: NDArray[Any], count: int) -> NDArray[Any]:
     interface["data"] = (interface["data"][0], False)  # so that lanes need not undo the flag
     view = np.asarray(types.SimpleNamespace(__array_interface__=interface, base=array))
     return view if view.dtype is array.dtype else view.view(array.dtype)
+
+
+def zeros_maker(shape: Shape, dtype: np.dtype[Any], alignment: int) -> Callable[[], NDArray[Any]]:
+    """A function that gives such zeros. The system provides large ones only as they are touched."""
+    if alignment <= MALLOC_ALIGNMENT:
+        return functools.partial(np.zeros, shape, dtype)
+
+    def aligned() -> NDArray[Any]:
+        raw = np.zeros(math.prod(shape) * dtype.itemsize + alignment, np.uint8)
+        return np.ndarray(shape, dtype, raw, -address(raw) % alignment)
+
+    return aligned
 
 
 def address(array: NDArray[Any]) -> int:

@@ -51,8 +51,6 @@ def is_in_memory(array: NDArray[Any] | Store) -> bool:
 
 def is_same_memory(first: Any, second: Any) -> bool | None:
     """True for the very same items in the same order, None for separate memory, else False."""
-    if type(first) is Ragged or type(second) is Ragged:
-        return is_same_memory(*(a.values if type(a) is Ragged else a for a in (first, second)))
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         if first.base is None and second.base is None and first is not second:
             return None
@@ -63,6 +61,10 @@ def is_same_memory(first: Any, second: Any) -> bool | None:
         if (one := _mapping(first)) and (two := _mapping(second)) and one[0] == two[0]:
             return _compare(first, _moved(second, two[1] - one[1]))
         return None
+    if type(first) is Resident and (type(second) is not Resident or first.buffer != second.buffer):
+        return None
+    if type(first) is Ragged or type(second) is Ragged:
+        return is_same_memory(*(a.values if type(a) is Ragged else a for a in (first, second)))
     (space, low, high), other = footprint(first), footprint(second)
     if type(space) is not type(other[0]) or space != other[0]:
         return None

@@ -15,7 +15,6 @@ from typing import Any
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from pxl.data.arguments import check_array
 from pxl.data.arrays import Resident, address
@@ -44,10 +43,10 @@ _MAX_KINDS = 1024
 
 @attrs.define(eq=False)
 class _Request:
-    rows: list[NDArray[Any]]
-    """The caller's row of each split input."""
+    values: list[Any]
+    """The caller's arguments, by position."""
     copies: list[bytes] | None = None
-    """None while an earlier run has yet to write them."""
+    """Of its row of each split input. None while an earlier run has yet to write them."""
     task: int = -1
     is_withdrawn: bool = False
 
@@ -79,18 +78,20 @@ class Group(Call):
         for request in self.requests:
             if not request.is_withdrawn:
                 request.task = len(live)
-                live.append(request.copies or gatherer.copy_rows(request.rows))
+                live.append(request.copies or gatherer.copy_rows(request.values))
         if not live:
             self.ledger.stop()
             return
         for index, (position, dtype) in enumerate(gatherer.split):
             joined = bytearray().join(map(operator.itemgetter(index), live))
-            values[position] = np.ndarray((len(live), *request.rows[index].shape), dtype, joined)
+            values[position] = np.ndarray(
+                (len(live), *request.values[position].shape), dtype, joined
+            )
         binding, first = gatherer.binding, gatherer.submitted
         tasks = None if gatherer.split else (len(live),)
         job = self.job = binding.binder.bind(values, self.settings.sizes, tasks)
         job.first_task = first
-        job.zero_outputs()
+        job.clears_scratch = True
         if job.plan.needs_checks:
             self.clusters = binding.clusters_for(job)
         self.ledger.set_tasks(len(live), first)
@@ -104,10 +105,10 @@ class Group(Call):
             return
         Call.end(self)
         # Here, so that the runs that wait for these rows find them written.
-        for index, position in self._gatherer.changed:
+        for position in self._gatherer.changed:
             for request in self.requests:
                 if not request.is_withdrawn and self._error_for(request) is None:
-                    request.rows[index][...] = self.job.given[position][request.task]
+                    request.values[position][...] = self.job.given[position][request.task]
 
     def signal(self) -> Signal:
         """Under the lock: one that is set at its end. All who wait share it."""
@@ -159,9 +160,9 @@ class Gatherer:
         positions, signature = binding.recipe.positions, binding.signature
         split = signature.having(Role.IN, Role.INOUT)
         whole = [p for p in binding.recipe.parameters.values() if p.role is Role.WHOLE]
-        self._arrays = [(positions[p.name], p) for p in (*split, *whole)]
+        self._arrays = [(positions[p.name], p, p.role is Role.WHOLE) for p in (*split, *whole)]
         self.split = [(positions[p.name], p.element.dtype) for p in split]
-        self.changed = [(k, positions[p.name]) for k, p in enumerate(split) if p.role is Role.INOUT]
+        self.changed = [positions[p.name] for p in split if p.role is Role.INOUT]
         self.outputs = [positions[p.name] for p in signature.outputs]
         self.submitted = self.waiting_requests = self._waiting_bytes = 0
         self._open: dict[object, Group] = {}
@@ -173,24 +174,27 @@ class Gatherer:
     async def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         scheduler, face, settings = self._scheduler, self.binding.face, self.binding.settings
         face.check_loop()
-        values, touches, key = self._check(args, kwargs, settings)
-        request = _Request([values[position] for position, _ in self.split])
-        caller, opened = calling_run(), None
+        values, key = self._check(args, kwargs, settings)
+        request, caller, opened = _Request(values), calling_run(), None
         try:
             while True:
                 with scheduler.lock:
-                    scheduler.check_open()
+                    if scheduler.closing:
+                        scheduler.check_open()
                     # All other groups may be waiting for callbacks, so a callback waits for none.
-                    if caller or self._has_room():
+                    if self._has_room() or caller:
                         group = None if caller else self._joinable(key, settings)
-                        is_free = scheduler.is_free(touches)
-                        if group is None or not is_free:
-                            group = opened = Group(self, key, values, settings)
-                            self._open_group(group, touches, is_free and not caller, not caller)
-                        elif self.changed:
-                            group.touched += touches
-                            scheduler.order.add(group, touches)
+                        is_free = True
+                        if group is None or self.changed or scheduler.order.writes:
+                            is_free = scheduler.is_free(touches := self._touches(values))
+                            if group is None or not is_free:
+                                group = opened = Group(self, key, values, settings)
+                                self._open_group(group, touches, is_free and not caller, not caller)
+                            elif self.changed:
+                                group.touched += touches
+                                scheduler.order.add(group, touches)
                         self._join(group, request, is_free)
+                        done = None if opened else group.signal()
                         break
                 await self._wait_for_room()
             if opened:
@@ -201,8 +205,9 @@ class Gatherer:
             if caller:
                 await waiting.wait(scheduler, group)
             elif not group.has_ended:
-                with scheduler.lock:
-                    done = group.signal()
+                if done is None:
+                    with scheduler.lock:
+                        done = group.signal()
                 await done.wait()
         except BaseException:
             with scheduler.lock:
@@ -235,16 +240,29 @@ class Gatherer:
     def _join(self, group: Group, request: _Request, is_free: bool) -> None:
         nbytes = 0
         if is_free:
-            request.copies = self.copy_rows(request.rows)
+            request.copies = self.copy_rows(request.values)
             nbytes = sum(map(len, request.copies))
         group.requests += [request]
         group.nbytes += nbytes
         self.waiting_requests += 1
         self._waiting_bytes += nbytes
 
-    def copy_rows(self, rows: list[NDArray[Any]]) -> list[bytes]:
-        pairs = zip(rows, self.split)  # noqa: B905 (the keyword is slow)
-        return [(row if row.dtype is to else row.astype(to)).tobytes() for row, (_, to) in pairs]
+    def copy_rows(self, values: list[Any]) -> list[bytes]:
+        copies = []
+        for position, dtype in self.split:
+            row = values[position]
+            copies.append((row if row.dtype is dtype else row.astype(dtype)).tobytes())
+        return copies
+
+    def _touches(self, values: list[Any]) -> list[Touch]:
+        touches = [(p.name, values[at], True, p.role is Role.INOUT) for at, p, _ in self._arrays]
+        for position, scalar in self.binding.binder.scalars:
+            # A copy that `_check` has made lies in bytes.
+            if isinstance(array := values[position], Resident) or (
+                isinstance(array, np.ndarray) and not isinstance(array.base, bytes)
+            ):
+                touches.append((scalar.parameter.name, array, True, False))
+        return touches
 
     def close_group(self, group: Group) -> None:
         """Under the lock: no more requests can join it."""
@@ -287,27 +305,28 @@ class Gatherer:
 
     def _check(
         self, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings
-    ) -> tuple[list[Any], list[Touch], object]:
-        """The request's values, its memory, and a key that is equal for those that can share."""
+    ) -> tuple[list[Any], object]:
+        """The request's values, and a key that is equal for those that can share."""
         binding = self.binding
         binder = binding.binder
         given = place_arguments(binding.signature, args, kwargs, binding.defaults)
-        values, touches = given.copy(), []
+        values = given.copy()
         kind: tuple[object, ...] = settings.sizes
         shared: tuple[object, ...] = (id(settings),)
         # Plain loops, since a service spends much of its time here.
-        for position, parameter in self._arrays:
+        for position, parameter, is_whole in self._arrays:
             if type(array := given[position]) is not np.ndarray:
                 binder.check_axis_names(given)
                 array = values[position] = binder.convert(parameter, array)
-            kind += (type(array), array.shape, array.dtype)
-            touches.append((parameter.name, array, True, parameter.role is Role.INOUT))
-            if parameter.role is Role.WHOLE:
-                shared += (_identity(given[position], array),)
+                kind += (type(array),)
+                shared += (_identity(given[position], array),) if is_whole else ()
+            elif is_whole:
+                shared += (id(array),)
+            kind += (array.shape, array.dtype)
         if binding.recipe.channels:
             binding.recipe.check_listener(settings.on_message)
         if (token := self._kinds.get(kind)) is None or self.changed or "out" in kwargs:
-            self._check_fully({name: array for name, array, _, _ in touches}, kwargs, settings)
+            self._check_fully({p.name: values[at] for at, p, _ in self._arrays}, kwargs, settings)
             if len(self._kinds) > _MAX_KINDS:
                 self._kinds.clear()
             token = self._kinds.setdefault(kind, object())
@@ -317,7 +336,6 @@ class Gatherer:
             is_number = type(value) is float or type(value) is int
             if not is_number and (array := binder.unread_scalar(scalar, value)) is not None:
                 values[position] = array
-                touches.append((scalar.parameter.name, array, True, False))
                 shared += (id(array),)
                 continue
             shared += (packed := scalar.pack(value),)
@@ -326,7 +344,7 @@ class Gatherer:
                 values[position] = np.ndarray(element.tail, element.dtype, packed)  # type: ignore[arg-type]
         for position in self.outputs:
             values[position] = None
-        return values, touches, (token, shared)
+        return values, (token, shared)
 
     def _check_fully(
         self, arrays: dict[str, Any], kwargs: dict[str, Any], settings: Settings
@@ -336,6 +354,11 @@ class Gatherer:
             raise TypeError(
                 f"submit cannot keep callers apart in {signature}: "
                 "it is a plain kernel, or has a sum"
+            )
+        if not recipe.has_independent_rows(settings.extents):
+            raise TypeError(
+                f"submit cannot keep callers apart in {signature}: it uses the size or the index "
+                "of its leading axis, which would be the batch's. Call the Map directly"
             )
         if "out" in kwargs:
             raise TypeError("submit allocates its outputs, so it takes no out=")
@@ -358,6 +381,6 @@ def _identity(given: Any, array: Any) -> object:
     """Equal for `whole` arguments that surely hold the same values, while a group keeps one."""
     if isinstance(given, list | tuple):
         return array.tobytes()
-    if isinstance(array, np.ndarray) and array is not given:  # a new view of the same memory
+    if isinstance(array, np.ndarray):  # a new view of the same memory
         return address(array), array.strides
     return id(array.source if isinstance(array, Store) else array)

@@ -23,7 +23,6 @@ from pxl.engine.rehearsal import holding_turn
 from pxl.engine.settings import Settings
 from pxl.engine.waiting import see_through_here
 from pxl.errors import Error, TaskError
-from pxl.functions.signature import Role
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.memory import device_empty
 from pxl.opencl.routes import Route
@@ -212,7 +211,7 @@ class _Search:
                 self._original.arrays[operand.position],
                 self._copies.get(operand.position),
             )
-            if own is not None and operand.parameter.role is not Role.INOUT:
+            if own is not None and not operand.reads:
                 continue
             shape, dtype = original.shape, original.dtype
             start = (

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from pxl.fft.lengths import checked_length
 from pxl.fft.source import Kind, Plan, generate
+from pxl.functions.definition import FFT_FILE
 from pxl.functions.elements import c_name
 from pxl.functions.function import Function
 from pxl.functions.module import Module
@@ -98,7 +99,7 @@ def _code(name: str, text: object) -> str:
 @functools.lru_cache(maxsize=16)
 def _build(plan: Plan) -> Function:
     source, twiddles = generate(plan)
-    function = Module(source, name="<fft>")[plan.name].bind(fft_twiddles=twiddles)
+    function = Module(source, name=FFT_FILE)[plan.name].bind(fft_twiddles=twiddles)
     for parameter in function.signature.parameters[1:-1]:
         if parameter.name in ("x", "i", "N") or parameter.name.lower().startswith("fft_"):
             raise ValueError(f"the plan itself uses the name '{parameter.name}': choose another")

@@ -6,6 +6,7 @@ import re
 
 import attrs
 
+from pxl.compiler.passes.teams import COMBINATIONS
 from pxl.errors import BuildError
 from pxl.functions.additions import Addition, read_addition
 from pxl.functions.extents import Extent, is_compiled
@@ -20,7 +21,6 @@ from pxl.functions.statements import (
 )
 from pxl.functions.tokens import Token, split_commas
 
-COMBINATIONS = {"pxl_sum": 1, "pxl_min": 1, "pxl_max": 1, "pxl_argmin": 2, "pxl_argmax": 2}
 _TEAM_FORMS = {*COMBINATIONS, "pxl_each", "pxl_once", "pxl_scratch"}
 _ARITIES = {**COMBINATIONS, "pxl_each": 2, "pxl_add": 2, "pxl_emit": 2, "pxl_fail": 1}
 FORMS = {*_TEAM_FORMS, *_ARITIES, "pxl_task"}

@@ -5,16 +5,21 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 
 import attrs
 
+from pxl.functions.analysis import Analysis, analyse
 from pxl.functions.body import FORMS, Body
 from pxl.functions.elements import Element
 from pxl.functions.extents import Extent
 from pxl.functions.headers import Outline
 from pxl.functions.signature import Role, Signature
 from pxl.functions.source import Source
+
+FFT_FILE = "<fft>"
+"""What the source of a transform is called."""
 
 _LOOPS = frozenset({"for", "while", "goto"})
 
@@ -80,6 +85,45 @@ class Definition:
     def body(self) -> Body | None:
         """None for a plain kernel, whose body pxl leaves alone."""
         return self.code.bodies.get(self.name)
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether it is a comprehension or a transform, whose generators keep the promises."""
+        outline = self.code.outline
+        file = outline.source.tokens[outline.headers[self.name].start].file
+        return self.task_shape is not None or file == FFT_FILE
+
+    @functools.cached_property
+    def _analysis(self) -> Analysis:
+        assert self.body
+        code = self.code
+        return analyse(code.outline, code.outline.headers[self.name], self.body.scratch, code.types)
+
+    def check_team(self) -> None:
+        """Raises `BuildError` if its answer surely depends on the team's size."""
+        if self.signature.kind == "team task" and not self.is_generated:
+            self._analysis.check_team()
+
+    @functools.cached_property
+    def partly_written(self) -> frozenset[str]:
+        """The outputs of which a task may leave a part as it was, or read one before writing it."""
+        outputs = frozenset(p.name for p in self.signature.having(Role.OUT))
+        if not outputs or self.is_generated:
+            return frozenset()
+        return outputs - self._analysis.fully_written()
+
+    def sees_other_tasks(self, extents: Collection[str]) -> bool:
+        """Whether generated code uses its tasks' number or index, as well as its own rows."""
+        if not (self.task_shape and (body := self.body)):
+            return False
+        text = " ".join(map(self.code.outline.source.text_at, body.span))
+        # It names the index, and takes a type from the number, even if it needs no values.
+        aliases = re.findall(r"(\w+) = pxl_task ;", text)
+        live = set(re.sub(r"__typeof__ \([^()]*\)|\w+ = pxl_task ;", "", text).split())
+        declared = {n for p in self.signature.parameters for e in p.extents for n in e.names}
+        used = {*extents, *live, *(body.names - set(text.split())), *declared}
+        counts = [count.name for count in self.task_shape]
+        return None in counts or not used.isdisjoint([*counts, *aliases, "pxl_task"])
 
     @functools.cached_property
     def can_fail(self) -> bool:

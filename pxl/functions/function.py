@@ -132,28 +132,28 @@ def place_arguments(
         raise TypeError(f"{signature} takes {inputs} arguments, not {given}; outputs go in out=")
     values = defaults.copy()
     values[:given] = args
-    for name in kwargs:
-        value, position = kwargs[name], signature.positions.get(name, inputs)
+    for name, value in kwargs.items():
+        position = signature.keywords.get(name, -1)
         if position < given:
-            raise TypeError(f"'{name}' is given twice")
-        if position < inputs:
+            fault = f"is not an input of {signature}" if position < 0 else "is given twice"
+            raise TypeError(f"'{name}' {fault}")
+        if position < inputs or (type(value) is np.ndarray and len(signature.outputs) == 1):
             values[position] = value
-        elif name != "out":
-            raise TypeError(f"'{name}' is not an input of {signature}")
         elif value is not None:
-            several = isinstance(value, tuple) and not isinstance(value, ArraySpec)
-            arrays = value if several else (value,)
-            if len(arrays) != len(signature.outputs):
-                raise TypeError(
-                    f"out= has {len(arrays)} arrays, for the {len(signature.outputs)} outputs "
-                    f"of {signature}"
-                )
-            position = inputs
-            for array in arrays:
-                if array is not None:
-                    values[position] = array
-                position += 1
+            _place_outputs(signature, value, values)
     return values
+
+
+def _place_outputs(signature: Signature, out: Any, values: list[Any]) -> None:
+    arrays = out if isinstance(out, tuple) and not isinstance(out, ArraySpec) else (out,)
+    if len(arrays) != len(signature.outputs):
+        raise TypeError(
+            f"out= has {len(arrays)} arrays, for the {len(signature.outputs)} outputs "
+            f"of {signature}"
+        )
+    for position, array in enumerate(arrays, len(signature.input_names)):
+        if array is not None:
+            values[position] = array
 
 
 def as_shape(value: int | Sequence[int] | None, name: str) -> Shape | None:

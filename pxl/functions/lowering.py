@@ -14,7 +14,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pxl.functions.body import COMBINATIONS, Body
+from pxl.compiler.passes.teams import COMBINATIONS
+from pxl.functions.body import Body
 from pxl.functions.definition import Definition
 from pxl.functions.elements import builtin, declaration, layout_checks
 from pxl.functions.extents import is_compiled
@@ -66,6 +67,7 @@ def lower(definition: Definition, variant: Variant, target: Target) -> Kernel:
         divisible = not _SEES_LAUNCH.search(" ".join([source, *code.options]))
         return Kernel(definition.name, source, code.options, arguments, divisible=divisible)
 
+    definition.check_team()  # for one that comes from a saved module
     geometry = fit(definition, body, variant, target)
     wrapper = Wrapper(definition, body, variant, geometry)
     rewriter = Rewriter(

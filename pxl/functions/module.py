@@ -116,6 +116,8 @@ class Module(Mapping[str, Function]):
             n: Function(Recipe.of(Definition(code, n))) for n in code.outline.headers
         }
         self._unusable = code.outline.unusable
+        for function in self._functions.values():
+            function.recipe.stages[0].definition.check_team()
 
     def __getitem__(self, name: str) -> Function:
         if name in self._unusable:

@@ -82,6 +82,11 @@ class Signature:
         """Where each name is among the `inputs` and then the `outputs`."""
         return {p.name: position for position, p in enumerate(self.inputs + self.outputs)}
 
+    @functools.cached_property
+    def keywords(self) -> dict[str, int]:
+        """The `positions` that a call can name: each input's, and the first output's as `out`."""
+        return {"out": len(self.inputs)} | {name: self.positions[name] for name in self.input_names}
+
     def having(self, *roles: Role) -> tuple[Parameter, ...]:
         """The parameters that have one of `roles`."""
         return tuple(p for p in self.parameters if p.role in roles)

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import bisect
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 
@@ -20,12 +22,19 @@ BREAKABLE = frozenset({"for", "while", "do", "switch"})
 
 # What nearly every device defines. Where one does not, checks in the generated code catch it.
 _ASSUMED = {"cl_khr_fp64": "1", "__OPENCL_VERSION__": "120", "__OPENCL_C_VERSION__": "120"}
+_DRIVERS_OWN = re.compile(r"_|cl_|CL_|cles_|FP_|PXL_|POCL|NV|M_|(FLT|DBL|HALF|U?INT|U?LONG)_")
+_MAX_PREPROCESSED = 30_000  # tokens
+
+_Pending: TypeAlias = tuple[Token, frozenset[str]]
+"""A token, and the macros that it has come out of."""
 
 
 @attrs.frozen
 class Macro:
     parameters: tuple[str, ...] | None
     body: tuple[Token, ...]
+    is_plain: bool = True
+    """False if it pastes, quotes or takes any number of arguments, or is the driver's own."""
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
@@ -55,13 +64,16 @@ class Source:
         self.text = text
         self.tokens: list[Token] = []
         self.macros: dict[str, list[tuple[int, Macro | None]]] = {
-            name: [(-1, Macro(None, tuple(scan(value))))] for name, value in _ASSUMED.items()
+            name: [(-1, Macro(None, tuple(scan(value)), False))] for name, value in _ASSUMED.items()
         }
         """What each name has stood for, and from which offset in the text."""
         # Every name that a macro has ever stood for, since a body may use an earlier definition.
         self._mentions: defaultdict[str, set[str]] = defaultdict(set)
         # For each open `#if`: its place, whether this branch is live, and whether a later may be.
         self._branches: list[tuple[Token, bool, bool]] = []
+        self._guessed: list[bool] = []  # for each open `#if`: whether only the driver can tell
+        self._unsure: set[str] = set()  # names that are defined or undefined under such a one
+        self._guesses: list[int] = []  # the offsets of the directives that belong to those
         file, shift = "<source>", 0
         for raw in scan(text):
             token = Token(raw.kind, raw.text, raw.offset, file, raw.line + shift)
@@ -79,6 +91,7 @@ class Source:
         if self._branches:
             raise self._branches[-1][0].error("this #if has no #endif")
         self.closing = match_brackets(self.tokens)
+        self._allowance = _MAX_PREPROCESSED + 8 * len(self.tokens)
 
     def text_at(self, index: int) -> str:
         return self.tokens[index].text if 0 <= index < len(self.tokens) else ""
@@ -111,6 +124,39 @@ class Source:
                 break
         raise tokens[0].error("this is too long once its macros are expanded")
 
+    def preprocessed(self, span: range) -> list[Token] | None:
+        """These tokens with all macros expanded, unless the driver might get something else."""
+        tokens = self.tokens[span.start : span.stop]
+        first = bisect.bisect(self._guesses, tokens[0].offset)
+        if first < len(self._guesses) and self._guesses[first] < tokens[-1].offset:
+            return None
+        done: list[Token] = []
+        pending = [(token, frozenset[str]()) for token in reversed(tokens)]
+        # All bodies share one allowance, so that the time stays in step with the source's length.
+        budget = allowed = min(_MAX_PREPROCESSED - len(pending), self._allowance)
+        while pending and budget >= 0:
+            token, within = pending.pop()
+            macro = None if token.text in within else self.macro(token.text, token.offset)
+            if token.text in self._unsure or (macro and not macro.is_plain):
+                break
+            is_called = bool(pending) and pending[-1][0].text == "("
+            if macro is None or not (macro.parameters is None or is_called):
+                done.append(token)
+                continue
+            arguments = [] if macro.parameters is None else _take_arguments(pending)
+            budget -= sum(map(len, arguments))
+            if len(arguments) != len(macro.parameters or ()) and any(arguments):
+                budget = -1
+            given = dict(zip(macro.parameters or (), arguments, strict=False))
+            within |= {token.text}
+            for word in reversed(macro.body):
+                own = [(token._replace(kind=word.kind, text=word.text), within)]
+                pending += reversed(words := given.get(word.text, own))
+                if (budget := budget - len(words) - 1) < 0:
+                    break
+        self._allowance = max(self._allowance - allowed + budget, 0)
+        return done if budget >= 0 and not pending else None
+
     def names_behind(self, names: Iterable[str]) -> set[str]:
         """Every name that macros among `names` can bring into the code."""
         return _reachable(self._mentions, names)
@@ -131,29 +177,51 @@ class Source:
     def _follow(self, token: Token, directive: str, words: list[Token]) -> None:
         if directive in ("if", "ifdef", "ifndef"):
             self._branches.append((token, False, self._live()))
+            self._guessed.append(False)
         if directive in ("if", "ifdef", "ifndef", "elif", "else", "endif"):
             if not self._branches:
                 raise token.error(f"#{directive} without #if")
             opening, _, undecided = self._branches.pop()
+            self._guessed[-1] |= self._is_for_the_driver(words, token.offset)
+            if self._guessed[-1]:
+                self._guesses.append(token.offset)
+            if directive == "endif":
+                self._guessed.pop()
             if directive != "endif":
                 live = undecided and self._holds(directive, words, token.offset)
                 self._branches.append((opening, live, undecided and not live))
-        elif directive == "define" and words:
-            self._define(words[0], words[1:], token.offset)
+            return
+        if directive in ("define", "undef") and words and any(self._guessed):
+            self._unsure.add(words[0].text)
+        if directive == "define" and words:
+            self._define(words[0], words[1:], token.offset, "#" not in token.text[1:])
         elif directive == "undef" and words and self._live():
             self.macros.setdefault(words[0].text, []).append((token.offset, None))
         elif directive == "error" and self._live() and "include" in token.text:
             raise token.error(token.text.partition("error")[2].strip())
 
-    def _define(self, name: Token, rest: list[Token], offset: int) -> None:
+    def _is_for_the_driver(self, condition: list[Token], offset: int) -> bool:
+        """Whether it names something that a driver may define, or calls a macro."""
+        names = {word.text for word in condition if word.kind == "name"}
+        return any(
+            name in self._unsure
+            or _DRIVERS_OWN.match(name)
+            or ((macro := self.macro(name, offset)) and macro.parameters is not None)
+            for name in names | self.names_behind(names)
+        )
+
+    def _define(self, name: Token, rest: list[Token], offset: int, is_plain: bool) -> None:
         parameters = None
         if rest and rest[0].text == "(" and rest[0].offset == name.end:
             end = next((i for i, word in enumerate(rest) if word.text == ")"), len(rest))
+            is_plain &= all(word.text != "." for word in rest[:end])
             parameters, rest = tuple(word.text for word in rest[1:end:2]), rest[end + 1 :]
         names = {word.text for word in rest if word.kind == "name"}
         self._mentions[name.text] |= names.difference(parameters or ())
         if self._live():
-            self.macros.setdefault(name.text, []).append((offset, Macro(parameters, tuple(rest))))
+            self.macros.setdefault(name.text, []).append(
+                (offset, Macro(parameters, tuple(rest), is_plain))
+            )
 
     def _holds(self, directive: str, words: list[Token], offset: int) -> bool:
         if directive == "else":
@@ -174,6 +242,22 @@ class Source:
             return bool(expanded) and bool(Extent.parse(expanded).value(defaultdict(int, true=1)))
         except (BuildError, ValueError):
             return False  # it calls a macro, say: only the driver can tell
+
+
+def _take_arguments(pending: list[_Pending]) -> list[list[_Pending]]:
+    """Takes a macro's brackets off the end of `pending`, and gives what is between the commas."""
+    arguments: list[list[_Pending]] = [[]]
+    depth = 0
+    while pending:
+        text = (item := pending.pop())[0].text
+        depth += (text == "(") - (text == ")")
+        if not depth:
+            break
+        if (text, depth) == (",", 1):
+            arguments.append([])
+        elif (text, depth) != ("(", 1):
+            arguments[-1].append(item)
+    return arguments
 
 
 def _reachable(edges: Mapping[str, set[str]], starts: Iterable[str]) -> set[str]:

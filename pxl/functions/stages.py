@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -62,6 +62,15 @@ class Recipe:
     def temporaries(self) -> dict[str, Parameter]:
         written = (pair for s in self.stages for pair in s.parameters if pair[1].role is Role.OUT)
         return {name: p for name, p in written if name not in self.parameters}
+
+    @functools.cached_property
+    def partly_written(self) -> frozenset[str]:
+        """The outputs and temporaries whose first contents can show."""
+        return frozenset(s.names[name] for s in self.stages for name in s.definition.partly_written)
+
+    def has_independent_rows(self, extents: Collection[str]) -> bool:
+        """Whether tasks can be split up or put together, if the Map gives these `extents`."""
+        return not any(stage.definition.sees_other_tasks(extents) for stage in self.stages)
 
     @functools.cached_property
     def can_fail(self) -> bool:

@@ -56,7 +56,7 @@ class Variant:
     chained: bool = False
     lifted: bool = False
     skips_failed: bool = False
-    """Whether an earlier stage can fail. Its rows are then unspecified, and must not be used."""
+    """Whether an earlier stage can fail. Its rows are then unfinished, and must not be used."""
     marks_failed: bool = False
     """Whether this stage can fail, and must tell a later one."""
     team: int | None = None

@@ -254,7 +254,7 @@ class Wrapper:
         each = f"PXL_UNROLL for (int pxl_i = 0; pxl_i < {rounds}; pxl_i++)"
         each += f" if (pxl_i < {size // team} || {index} < {size})"
         self._before.append(f"{array.element.name} {name}[{rounds}] = {{0}};")
-        if array.role is Role.INOUT:
+        if array.role is Role.INOUT or array.name in self._definition.partly_written:
             self._before.append(f"{each} {name}[pxl_i] = ({address})[{index}];")
         self._after.append(f"{each} ({address})[{index}] = {name}[pxl_i];")
         self._pass_array(array, array.element.name, name)

@@ -57,8 +57,8 @@ class Lane(abc.ABC):
     """
 
     is_staged: bool
-    mirrors_below: int
-    """For a smaller array, a copy through a `mirror` is the quickest way to a kernel."""
+    mirrors_below = 0
+    """A smaller array is sooner copied through a `mirror` than given `as_argument`."""
     as_argument: Callable[[NDArray[Any]], Any]
     """Unless it `is_staged`: the kernel argument for a writable array's own memory."""
 

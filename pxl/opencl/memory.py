@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from pxl.data.arrays import Resident, address
+from pxl.data.arrays import MALLOC_ALIGNMENT, Resident, address
 from pxl.functions.shapes import Shape
 from pxl.opencl.drivers import Device, is_forked, reporting
 
@@ -171,7 +171,7 @@ class OutputPool:
             return lambda: np.ndarray(
                 shape, dtype, np.asarray(_Borrowed(self._take(nbytes), self._give_back))
             )
-        if alignment > 16:  # which is what malloc gives
+        if alignment > MALLOC_ALIGNMENT:
             return lambda: aligned_bytes(nbytes).view(dtype).reshape(shape)
         return functools.partial(np.empty, shape, dtype)
 

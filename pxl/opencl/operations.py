@@ -7,6 +7,7 @@ here, once, so that an operation only has to pass on the call's own memory.
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
@@ -15,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from pxl.data.arrays import Resident
+from pxl.data.arrays import Resident, has_bools
 from pxl.functions.variants import Form
 from pxl.opencl.lanes import Lane
 from pxl.opencl.private import read_buffer, set_bytes, write_buffer
@@ -81,19 +82,22 @@ def record_host_array(recording: Recording, operand: Operand, job: Job, array: A
     low, high = job.span(operand, tasks.start, tasks.stop)
     _set_offset(recording.ports(f"{name}:offset"), operand, -low)
     nbytes, before = (high - low) * operand.dtype.itemsize, len(recording.sends)
-    is_whole = type(array) is np.ndarray and 0 < nbytes == array.nbytes
-    if is_whole and nbytes < lane.mirrors_below:
-        _record_mirror(recording, operand, array, job.clear)
-    elif is_whole and not lane.is_staged and array.flags.writeable:
+    is_direct = type(array) is np.ndarray
+    memory = array if is_direct else array.array
+    is_whole = type(memory) is np.ndarray and 0 < high - low == math.prod(array.shape)
+    is_pointer = is_whole and is_direct and not lane.is_staged and array.flags.writeable
+    if is_pointer and nbytes >= lane.mirrors_below:
         _record_pointer(recording, operand)
+    elif is_whole and nbytes < DIRECT_FROM and not has_bools(operand.dtype):
+        _record_mirror(recording, operand, array)
     else:
-        _record_part(recording, operand, low, high, job.clear)
+        _record_part(recording, operand, low, high)
     if operand.reads and operand.writes:  # nothing has been collected, so the host still has it
         recording.rewinds += recording.sends[before:]
     if lane.is_staged:
         recording.uploaded += nbytes * operand.reads
         recording.downloaded += nbytes * operand.writes
-    elif type(array) is not np.ndarray:
+    elif not is_direct:
         recording.copied += nbytes
     if operand.form is Form.RAGGED:
         _record_row_starts(recording, operand)
@@ -123,52 +127,44 @@ def _setter(ports: Ports) -> Callable[[Any], None]:
     return functools.partial(set_memory, ports)
 
 
-def _record_mirror(recording: Recording, operand: Operand, array: Any, clears: bool) -> None:
+def _record_mirror(recording: Recording, operand: Operand, array: Any) -> None:
     """A small array is copied through the same memory each time, so its argument stays set."""
-    lane, position, nbytes = recording.lane, operand.position, array.nbytes
+    lane, position, is_direct = recording.lane, operand.position, type(array) is np.ndarray
+    nbytes = math.prod(array.shape) * operand.dtype.itemsize
     memory, buffer = lane.mirror(position, nbytes)
-    own = np.ndarray(array.shape, array.dtype, memory)
+    own = np.ndarray(array.shape, operand.dtype, memory)
     set_memory(recording.ports(operand.name), buffer)
 
     def stage(job: Job, arrays: list[Any]) -> None:
         began = lane.is_timed and perf_counter()
-        own[...] = arrays[position]
+        own[...] = arrays[position] if is_direct else arrays[position].array
         if began:
             lane.note_time(Kind.STAGE, began, 0, nbytes)
 
     def deliver(job: Job, arrays: list[Any]) -> None:
         began = lane.is_timed and perf_counter()
-        arrays[position][...] = own
+        (arrays[position] if is_direct else arrays[position].array)[...] = own
         if began:
             lane.note_time(Kind.STAGE, began, 0, nbytes)
 
-    # As a kernel that works in place would, this leaves the caller's values where it writes none.
-    if operand.reads or not (lane.is_staged or (operand.is_allocated and not clears)):
+    if operand.reads:
         recording.sends.append(stage)
+        recording.sends += [recording.transfer(True, buffer, memory)] if lane.is_staged else []
     if operand.writes:
+        recording.collects += [recording.transfer(False, buffer, memory)] if lane.is_staged else []
         recording.deliveries.append(deliver)
-    if lane.is_staged:
-        if operand.reads:
-            recording.sends.append(recording.transfer(True, buffer, memory))
-        elif clears:
-            recording.sends.append(lambda job, arrays: lane.zero(buffer, nbytes))
-        if operand.writes:
-            recording.collects.append(recording.transfer(False, buffer, memory))
 
 
-def _record_part(recording: Recording, operand: Operand, low: int, high: int, clears: bool) -> None:
+def _record_part(recording: Recording, operand: Operand, low: int, high: int) -> None:
     """Any items of any array. The lane finds the way for each one that comes."""
     lane, ports = recording.lane, recording.ports(operand.name)
     position, reads, shift, row = operand.position, operand.reads, recording.shift, _step(operand)
-    stale = (high - low) * operand.dtype.itemsize if clears and lane.is_staged and not reads else 0
 
     def send(job: Job, arrays: list[Any]) -> None:
         skip = shift[0] * row
         argument = lane.send(position, arrays[position], low + skip, high + skip, reads)
         for kernel, index in ports:
             kernel.set_arg(index, argument)
-        if stale:
-            lane.zero(argument, stale)
 
     def collect(job: Job, arrays: list[Any]) -> None:
         skip = shift[0] * row

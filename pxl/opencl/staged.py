@@ -27,7 +27,7 @@ _LEAST_PINNED = DIRECT_FROM  # pinning takes a millisecond, so a small slot must
 class StagedLane(Lane):
     """Its slab of pinned memory grows on demand, up to `most` bytes."""
 
-    is_staged, mirrors_below = True, DIRECT_FROM
+    is_staged = True
 
     def __init__(
         self,

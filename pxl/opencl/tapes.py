@@ -21,6 +21,7 @@ from pxl.errors import KernelErrors
 from pxl.functions.elements import Element
 from pxl.functions.variants import Form
 from pxl.functions.wrapper import FAILURES
+from pxl.opencl.failed_rows import blank_failed_rows
 from pxl.opencl.lanes import Lane
 from pxl.opencl.launches import Launch, launches
 from pxl.opencl.operations import (
@@ -96,12 +97,19 @@ class Tape:
     def erase(self) -> None:
         """Drops what it has recorded, and with that its hold on the lane's memory."""
         self._recorded_for = None
-        for name in ("recording", "_operations", "_totals", "_mailboxes", "_failures"):
+        for name in (
+            "recording",
+            "_operations",
+            "_deliveries",
+            "_totals",
+            "_mailboxes",
+            "_failures",
+        ):
             vars(self).pop(name, None)
 
     def start(self, job: Job, arrays: list[Any], tasks: range) -> None:
         lane = self._lane
-        if (tasks, job.overwritten, job.clear, self.capacity) != self._recorded_for:
+        if (tasks, job.overwritten, job.clears_scratch, self.capacity) != self._recorded_for:
             self._adapt(job, arrays, tasks)
         for operation in self._operations:
             operation(job, arrays)
@@ -111,8 +119,10 @@ class Tape:
         """If Ctrl-C cuts this short while the lane `is_launched`, it can be called again."""
         self._lane.wait()
         outcome = self._outcome(job, arrays) if self._has_outcome else None
-        for operation in self.recording.deliveries:
+        for operation in self._deliveries:
             operation(job, arrays)
+        if outcome and outcome.failures:
+            blank_failed_rows(self._lane, job, arrays, outcome.failures.tasks - job.first_task)
         return outcome
 
     def rehearse(self, job: Job, arrays: list[Any], tasks: range) -> None:
@@ -178,7 +188,7 @@ class Tape:
     def _adapt(self, job: Job, arrays: list[Any], tasks: range) -> None:
         """Plain rows need no new recording for as many tasks elsewhere, only a shift."""
         known, self._recorded_for = self._recorded_for, None  # in case this is cut short
-        wanted = (tasks, job.overwritten, job.clear, self.capacity)
+        wanted = (tasks, job.overwritten, job.clears_scratch, self.capacity)
         if known and self._can_shift and (len(known[0]), known[1:]) == (len(tasks), wanted[1:]):
             self.recording.shift[0] = tasks.start - self.recording.tasks.start
         else:
@@ -204,6 +214,7 @@ class Tape:
         self._holds_back = bool(route.mailboxes and (plan.changes_rows or job.overwritten))
         collects = [] if self._holds_back else recording.collects
         self._operations = [*recording.sends, *recording.launches, *collects, *fetches]
+        self._deliveries = recording.deliveries
 
     def _record_scalars(self, recording: Recording) -> None:
         scalars, first, start = self._scalars, recording.ports("pxl_first"), recording.tasks.start
@@ -253,7 +264,7 @@ class Tape:
         """A batch with scratch goes through all the stages piece by piece, to stay in cache."""
         route, count, add = self.route, len(recording.tasks), recording.launches.append
         piece = min(count, route.piece)
-        stale = self._give_scratch(piece, job.clear)
+        stale = self._give_scratch(piece, job)
         for skip in range(0, piece if is_rehearsal else count, piece):
             for buffer, nbytes in stale:
                 add(_zeroing(self._lane, buffer, nbytes))
@@ -271,17 +282,19 @@ class Tape:
                 for launch in launches(route, job.plan, step, own, recording.tasks.start + skip):
                     add(_launching(self._lane, *self._taken[number], launch))
 
-    def _give_scratch(self, piece: int, clears: bool) -> list[tuple[cl.Buffer, int]]:
+    def _give_scratch(self, piece: int, job: Job) -> list[tuple[cl.Buffer, int]]:
         """Gives the kernels their buffers for so many tasks. Returns those that start as zeros."""
         wanted: list[tuple[Any, Ports, int, bool]] = [
-            (number, self._ports.get(name, ()), size, clears)
+            (number, self._ports.get(name, ()), size, name in job.plan.recipe.partly_written)
             for number, (name, size) in enumerate(self.route.temporaries.items())
         ]
         failed = None
         for number, step in enumerate(self.route.steps):
             ports = self._step_ports[number]
             for index, (key, size, zeroed) in enumerate(step.workspace):
-                wanted.append(((number, index), ports.get(key, ()), size, zeroed or clears))
+                wanted.append(
+                    ((number, index), ports.get(key, ()), size, zeroed or job.clears_scratch)
+                )
             if failed:  # the tasks that failed in an earlier stage skip this one
                 wanted.append((failed, ports.get("pxl_skipped", ()), 4, False))
             if step.marks_failed:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pxl.data.arguments import Scalar, as_array
-from pxl.data.arrays import HostArray, Resident, address, flat_view
+from pxl.data.arrays import MALLOC_ALIGNMENT, HostArray, Resident, address, flat_view, zeros_maker
 from pxl.data.axes import check_axis_names
 from pxl.data.overlap import is_same_memory
 from pxl.data.ragged import Ragged
@@ -51,12 +50,11 @@ class _Steps:
     """A plan, and what is left to do on each call that has it."""
 
     plan: Plan
-    apart: list[tuple[Operand, Operand]]
-    """Arrays that the caller gives, of which the first is written."""
+    apart: list[tuple[int, int, Operand, Operand]]
+    """Pairs of the caller's arrays, of which the first is written. Their positions come first."""
     allocated: list[tuple[int, Callable[[], NDArray[Any]]]]
     reshaped: list[Operand]
     """Those that a lane cannot take as they are given."""
-    needs_adjusting: bool
 
 
 class Binder:
@@ -77,7 +75,9 @@ class Binder:
             if position is not None and p.role not in (Role.SCALAR, Role.LOCAL)
         ]
         self._positions = [position for position, _, _ in self._arrays]
-        self._has_vectors = any(is_vector for _, _, is_vector in self._arrays)
+        self._vectors = [
+            (at, p.element.alignment) for at, p, is_vector in self._arrays if is_vector
+        ]
         outputs = [recipe.positions[p.name] for p in recipe.signature.outputs]
         self._outputs = operator.itemgetter(*outputs) if outputs else None
         self._known: dict[object, _Steps] = {}
@@ -112,13 +112,18 @@ class Binder:
         The outputs that it allocates are put into `values`.
         """
         key: list[object] = [extents, tasks, local_size]
-        given, converts = values, self._has_vectors
+        given, converts = values, False
         for position in self._positions:
             if type(array := values[position]) is np.ndarray:
                 key += (array.shape, array.strides, array.dtype, array.flags.num)
             else:
                 key.append(None)
                 converts = converts or array is not None
+        for position, alignment in self._vectors:
+            if type(array := values[position]) is np.ndarray:
+                is_new = array.flags.owndata and alignment <= MALLOC_ALIGNMENT
+                key.append(0 if is_new else address(array) % alignment)
+                converts = converts or array.dtype.names is not None
         scalars, late = self._pack_scalars(values, key) if self.scalars else _NO_SCALARS
         is_mapped = converts and self._convert_all(values, given := values.copy(), key)
         steps = self._known.get(tuple(key)) or self._learn(key, given)
@@ -127,7 +132,10 @@ class Binder:
             job.late_scalars, job.is_mapped, job.is_unusual = late, is_mapped, True
         for position, allocate in steps.allocated:
             given[position] = values[position] = allocate()
-        if steps.needs_adjusting:
+        for first, second, written, other in steps.apart:
+            if (is_same := is_same_memory(given[first], given[second])) is not None:
+                _allow_overlap(job, written, other, is_same)
+        if steps.reshaped or job.is_unusual:
             self._adjust(job, steps, values)
         if self._outputs:
             job.outputs = self._outputs(values)
@@ -153,10 +161,7 @@ class Binder:
         return is_mapped
 
     def _adjust(self, job: Job, steps: _Steps, values: list[Any]) -> None:
-        for written, other in steps.apart:
-            self._check_overlap(job, written, other)
-        if steps.reshaped or job.overwritten:
-            job.arrays = job.given.copy()
+        job.arrays = job.given.copy()
         for operand in steps.reshaped:
             self._reshape(job, operand, values)
         if job.overwritten:
@@ -211,14 +216,14 @@ class Binder:
         own = [o for o in operands if o.name in arrays]
         # A sum is stored when all else has been read, so one may replace the scalar that it uses.
         apart = [
-            (a, b)
+            (a.position, b.position, a, b)
             for a in own
             for b in own
             if a.writes and (not b.writes or b.name < a.name)
             if (a.parameter.role, b.parameter.role) != (Role.SUM, Role.SCALAR)
         ]
         allocated = [
-            (o.position, self._maker(o))
+            (o.position, self._maker(o, o.shape))
             for o in operands
             if o.name not in arrays and o.form is not Form.RAGGED
         ]
@@ -230,34 +235,14 @@ class Binder:
         ]
         if len(self._known) >= _MAX_PLANS:
             self._known.clear()
-        steps = self._known[tuple(key)] = _Steps(
-            plan, apart, allocated, reshaped, bool(apart or reshaped)
-        )
+        steps = self._known[tuple(key)] = _Steps(plan, apart, allocated, reshaped)
         return steps
 
-    def _maker(self, operand: Operand) -> Callable[[], NDArray[Any]]:
-        if operand.parameter.role is Role.SUM:  # even a run that never starts has a total
-            return functools.partial(np.zeros, operand.shape, operand.dtype)
-        return self._memory.maker(operand.shape, operand.dtype, operand.alignment)
-
-    def _check_overlap(self, job: Job, written: Operand, other: Operand) -> None:
-        first, second = job.given[written.position], job.given[other.position]
-        if (same := is_same_memory(first, second)) is None:
-            return
-        plan, one, two = job.plan, written.parameter, other.parameter
-        rows = [math.prod(plan.shapes.rows.get(p.name, ())) * p.element.lanes for p in (one, two)]
-        row_for_row = two.role is Role.IN and one.role in SPLIT and rows[0] == rows[1]
-        if Ragged in (type(first), type(second)):
-            row_for_row &= type(first) is type(second) and np.array_equal(
-                first.offsets, second.offsets
-            )
-        if not (same and (row_for_row or (plan.launch and two.role is Role.WHOLE))):
-            raise ValueError(
-                f"'{written.name}' is written, and overlaps '{other.name}' in memory. Only an "
-                "input with the very same rows can also be an output: pass a copy"
-            )
-        job.overwritten |= {other.name}
-        job.is_unusual = True
+    def _maker(self, operand: Operand, shape: Shape) -> Callable[[], NDArray[Any]]:
+        # Even a run that never starts has a total.
+        if operand.reads or operand.parameter.role is Role.SUM:
+            return zeros_maker(shape, operand.dtype, operand.alignment)
+        return self._memory.maker(shape, operand.dtype, operand.alignment)
 
     def _reshape(self, job: Job, operand: Operand, values: list[Any]) -> None:
         array, shape = job.arrays[operand.position], operand.shape
@@ -276,7 +261,7 @@ class Binder:
         array, model = job.given[operand.position], job.given[peer.position]
         if array is None:
             shape = (len(model.values), *operand.shape[2:])
-            flat = self._memory.maker(shape, operand.dtype, operand.alignment)()
+            flat = self._maker(operand, shape)()
             array = Ragged(flat, model.offsets, model.longest)
             job.given[operand.position] = values[operand.position] = array
         if array.offsets is not model.offsets and not np.array_equal(array.offsets, model.offsets):
@@ -286,6 +271,23 @@ class Binder:
             )
         job.offsets = {**job.offsets, operand.name: array.offsets}
         return array.values  # type: ignore[no-any-return]
+
+
+def _allow_overlap(job: Job, written: Operand, other: Operand, same: bool) -> None:
+    """Raises unless each task reads only the very rows that it overwrites."""
+    first, second = job.given[written.position], job.given[other.position]
+    plan, one, two = job.plan, written.parameter, other.parameter
+    rows = [math.prod(plan.shapes.rows.get(p.name, ())) * p.element.lanes for p in (one, two)]
+    row_for_row = two.role is Role.IN and one.role in SPLIT and rows[0] == rows[1]
+    if Ragged in (type(first), type(second)):
+        row_for_row &= type(first) is type(second) and np.array_equal(first.offsets, second.offsets)
+    if not (same and (row_for_row or (plan.launch and two.role is Role.WHOLE))):
+        raise ValueError(
+            f"'{written.name}' is written, and overlaps '{other.name}' in memory. Only an "
+            "input with the very same rows can also be an output: pass a copy"
+        )
+    job.overwritten |= {other.name}
+    job.is_unusual = True
 
 
 def _keep_originals(job: Job) -> None:

@@ -25,7 +25,7 @@ class Job:
 
     __slots__ = (
         "arrays",
-        "clear",
+        "clears_scratch",
         "first_task",
         "given",
         "is_mapped",
@@ -55,10 +55,10 @@ class Job:
         self.is_mapped = False
         """Whether an array is a mapped file, and so may have to be read from disk."""
 
-        self.clear = False
-        """Whether outputs must start as zeros, so that no older data can show through."""
+        self.clears_scratch = False
+        """Whether scratch must start as zeros, since it may have held other callers' data."""
         self.is_unusual = False
-        """Whether any of the last four is set, so that it may not go as others with its plan do."""
+        """Whether any of the first four is set, so that it may go unlike others with its plan."""
         self.outputs: Any = None
         """What the call returns: one array, a tuple of them, or None."""
 
@@ -71,14 +71,6 @@ class Job:
             raise ValueError(
                 f"first_task must leave every task's index from 0 to 2**63, but is {first}"
             )
-
-    def zero_outputs(self) -> None:
-        """So that no older data can show through where a task writes nothing."""
-        self.clear = self.is_unusual = True
-        for operand in self.plan.operands:
-            if operand.is_allocated:
-                array = self.given[operand.position]
-                (array.view(np.uint8) if array.dtype.names else array).fill(0)
 
     def disown_copies(self) -> None:
         """Before it runs: the copies on other devices of the arrays that it writes are stale."""

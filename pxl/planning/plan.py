@@ -265,9 +265,10 @@ def _operand(
         once = form is Form.WHOLE and items * element.dtype.itemsize > SMALL_BYTES
     if direct and isinstance(memory, np.ndarray) and address(memory) % element.alignment:
         direct = False
-    if role is Role.INOUT and recipe.channels:
+    # What a task leaves unwritten must keep its value, so such an output goes both ways.
+    reads, writes = role in READ or parameter.name in recipe.partly_written, role in WRITTEN
+    if reads and writes and recipe.channels:
         direct = False  # a batch whose messages do not fit must leave its rows as they were
-    reads, writes = role in READ, role in WRITTEN
     if reads and has_bools(element.dtype) and not isinstance(array, Resident):
         direct = False  # each true byte must become 1 on its way
     return Operand(

@@ -19,7 +19,7 @@ team task total(inout int x[N], out int *y, sum long *all) {
 }
 // Wrong on purpose: an accumulator that does not start at the identity counts the members.
 team task members(in int x[N], out int *y) {
-    int part = 1;
+    int part = x[0] + 1;
     pxl_each(i, N) part += x[i];
     part = pxl_sum(part);
     pxl_once *y = part;

@@ -49,7 +49,7 @@ MODULE = pxl.Module("""
         if ((total = pxl_sum(total)) < 0) return;
         pxl_each(i, N - 1) x[i] += y[i] += total;
     }
-    team task race(out int y[N]) { pxl_each(i, N) y[0] = i; }
+    team task race(out int y[N]) { pxl_each(i, N) y[i / N] = i; }
     task overrun(out int y[N]) { y[1 << 24] = 1; }
 """)
 rng = np.random.default_rng(0)

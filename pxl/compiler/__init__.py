@@ -1,0 +1,1 @@
+"""The tree that a task is read into, and what is learnt from it. It needs no device."""

@@ -1,0 +1,1 @@
+"""Each reads one language into the tree."""

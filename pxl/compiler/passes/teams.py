@@ -1,0 +1,240 @@
+"""Refuses a team task whose answer would depend on how many members the team has.
+
+Each member has its own local variables. One that a block assigns to is that member's own from then
+on, until a combination or a new value replaces it. Such a value must not reach memory, and must not
+decide whether the team comes to a block or a combination. Where the walk cannot tell, as when a
+variable's address is taken, it lets the code be.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pxl.compiler import ir
+from pxl.compiler.polynomials import TooComplex
+from pxl.errors import BuildError
+
+COMBINATIONS = {"pxl_sum": 1, "pxl_min": 1, "pxl_max": 1, "pxl_argmin": 2, "pxl_argmax": 2}
+"""With how many arguments each takes."""
+
+_MAX_STEPS = 100_000
+
+
+class _Spread(enum.IntEnum):
+    SAME = 0  # whatever the team
+    UNKNOWN = 1
+    FIRST = 2  # set by a pxl_once, and so only good in another
+    OWN = 3
+
+
+class _Value(NamedTuple):
+    spread: _Spread = _Spread.SAME
+    source: str = ""
+    """The variable that made it so."""
+    start: str = ""
+    """A number other than zero that every member has, or has started a total from."""
+
+
+_SAME, _UNKNOWN = _Value(), _Value(_Spread.UNKNOWN)
+
+
+def check_teams(body: ir.Block) -> None:
+    """Raises `BuildError`, with what to write instead."""
+    with contextlib.suppress(TooComplex, RecursionError):
+        _Walk().on(body)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._values: dict[ir.Variable, _Value] = {}
+        self._block: ir.Each | ir.Once | None = None
+        self._control = _SAME
+        """What decides whether the walk's place is reached."""
+        self._jumped = {"break": _SAME, "continue": _SAME, "return": _SAME}
+        """What has decided on the jumps that could have passed over this place."""
+        self._steps = 0
+
+    def on(self, node: ir.Node | None) -> _Value:
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise TooComplex
+        match node:
+            case None:
+                pass
+            case ir.Literal(text, value):
+                return _Value(start=text) if value else _SAME
+            case ir.Name(variable):
+                known = self._values.get(variable, _SAME)
+                is_own_once = known.spread is _Spread.FIRST and isinstance(self._block, ir.Once)
+                return _SAME if is_own_once else known
+            case ir.Declare(variable, value):
+                self._values[variable] = self.on(value)
+            case ir.Assign():
+                return self._assign(node)
+            case ir.Address(place) if (lent := ir.root(place)) and lent.storage is ir.Storage.LOCAL:
+                self._values[lent] = _UNKNOWN
+                return _UNKNOWN
+            case ir.Call():
+                return self._call(node)
+            case ir.If(test, one, other) | ir.Operation("?", (test, one, other)):
+                return self._branches(self.on(test), [one, other])
+            case ir.Operation("&&" | "||", (test, one)):
+                return self._branches(self.on(test), [one, None])
+            case ir.Switch(value, _, cases):
+                with self._catching("break"):
+                    self._branches(self.on(value), [*cases, None])
+            case ir.Loop():
+                self._loop(node)
+            case ir.Each() | ir.Once():
+                self._enter(node)
+            case ir.Jump(keyword):
+                self._jumped[keyword] = self._reach
+            case _:
+                return _worst([self.on(child) for child in node.children()])
+        return _SAME
+
+    @property
+    def _reach(self) -> _Value:
+        return _worst([self._control, *self._jumped.values()])
+
+    def _assign(self, node: ir.Assign) -> _Value:
+        variable, value = ir.root(node.target), self.on(node.value)
+        is_whole = isinstance(node.target, ir.Name)
+        old = self.on(node.target) if node.operator or not is_whole else _SAME
+        new = _worst([value, old, self._reach])
+        if variable and variable.storage is ir.Storage.SHARED:
+            _check(new, node, f"what is stored in '{variable.name}'")
+        elif variable and (is_whole or "*" not in variable.type):
+            if is_whole and node.operator in ("", "+", "-"):
+                new = new._replace(start=old.start if node.operator else value.start)
+            self._values[variable] = new
+        return new
+
+    def _call(self, node: ir.Call) -> _Value:
+        for argument in node.arguments:  # an array is lent by its name alone
+            if isinstance(argument, ir.Name) and "[]" in argument.variable.type:
+                self._values[argument.variable] = _UNKNOWN
+        values = [self.on(argument) for argument in node.arguments]
+        if node.name in COMBINATIONS:
+            _check(self._reach, node, f"whether a member comes to this {node.name}")
+            if node.name == "pxl_sum" and values[0].start:
+                raise BuildError(
+                    f"{node.at}: every member would add its own {values[0].start} to this pxl_sum, "
+                    "so the answer would depend on the team's size: start from 0, and add "
+                    f"{values[0].start} to the result"
+                )
+            return _SAME
+        if node.name in ("pxl_add", "pxl_emit"):
+            _check(_worst([*values, self._reach]), node, f"this {node.name}")
+        elif node.name == "pxl_fail" and not isinstance(self._block, ir.Each):
+            _check(self._reach, node, "whether the task fails")
+        return _worst(values)
+
+    def _branches(self, test: _Value, branches: list[ir.Node | None]) -> _Value:
+        before, outer, ends, values = self._values, self._control, [], [test]
+        self._control = _worst([outer, test])
+        for branch in branches:
+            self._values = dict(before)
+            values.append(self.on(branch))
+            ends.append(self._values)
+        self._values, self._control = _merged(before, ends), outer
+        return _worst(values)
+
+    def _loop(self, node: ir.Loop) -> None:
+        for part in node.start:
+            self.on(part)
+        outer = self._control
+        with self._catching("break"):
+            for _ in range(2):  # the second time with what the first has left
+                self._control = _worst([self._control, self.on(node.condition)])
+                before, self._values = self._values, dict(self._values)
+                with self._catching("continue"):
+                    self.on(node.body)
+                self.on(node.step)
+                self._values = _merged(before, [before, self._values])
+        self._control = outer
+
+    def _enter(self, node: ir.Each | ir.Once) -> None:
+        form = "pxl_each" if isinstance(node, ir.Each) else "pxl_once"
+        _check(self._reach, node, f"whether a member comes to this {form}")
+        inner = {each.variable for each in node.body.walk() if isinstance(each, ir.Declare)}
+        assigned = {v for v in ir.changed(node.body) - inner if v.storage is ir.Storage.LOCAL}
+        unknown, before = _set_in_parts(node.body), dict(self._values)
+        if isinstance(node, ir.Each):
+            _check(self.on(node.count), node, "the count of this pxl_each")
+            for variable in assigned:  # an iteration sees what its member's last one left
+                start = before.get(variable, _SAME).start
+                own = _Value(_Spread.OWN, variable.name, start)
+                self._values[variable] = _UNKNOWN if variable in unknown else own
+        self._block = node
+        with self._catching("continue"):
+            self.on(node.body)
+        self._block = None
+        for variable in assigned:
+            end = self._values.get(variable, _SAME)
+            if variable in unknown:
+                self._values[variable] = _UNKNOWN
+            elif isinstance(node, ir.Each) or end.spread is _Spread.OWN:
+                start = end.start if end.start == before.get(variable, _SAME).start else ""
+                self._values[variable] = _Value(_Spread.OWN, variable.name, start)
+            else:
+                self._values[variable] = _Value(_Spread.FIRST, variable.name)
+
+    @contextlib.contextmanager
+    def _catching(self, keyword: str) -> Iterator[None]:
+        outer = self._jumped[keyword]
+        yield
+        self._jumped[keyword] = outer
+
+
+def _worst(values: list[_Value]) -> _Value:
+    return max(values, key=lambda value: value.spread, default=_SAME)._replace(start="")
+
+
+def _merged(
+    before: dict[ir.Variable, _Value], ends: list[dict[ir.Variable, _Value]]
+) -> dict[ir.Variable, _Value]:
+    merged = {}
+    for variable in before.keys() | {variable for end in ends for variable in end}:
+        values = [end.get(variable, _SAME) for end in ends]
+        worst = max(values, key=lambda value: value.spread)
+        # A later use may well be under the same condition as the new value was.
+        was_own = before.get(variable, _SAME).spread >= _Spread.FIRST
+        if was_own and any(value.spread < _Spread.FIRST for value in values):
+            worst = _UNKNOWN
+        is_same_start = all(value.start == worst.start for value in values)
+        merged[variable] = worst if is_same_start else worst._replace(start="")
+    return merged
+
+
+def _set_in_parts(body: ir.Block) -> set[ir.Variable | None]:
+    """The variables that may get a whole new value without any one assignment showing it."""
+    found = {ir.root(node.place) for node in body.walk() if isinstance(node, ir.Address)}
+    for node in body.walk():
+        if isinstance(node, ir.Assign) and not (node.operator or isinstance(node.target, ir.Name)):
+            if (variable := ir.root(node.target)) not in ir.mentioned(node.value):
+                found.add(variable)
+        elif isinstance(node, ir.Call):
+            names = (a.variable for a in node.arguments if isinstance(a, ir.Name))
+            found |= {variable for variable in names if "[]" in variable.type}
+    return found
+
+
+def _check(value: _Value, node: ir.Node, what: str) -> None:
+    if value.spread is _Spread.OWN:
+        remedy = (
+            f"combine it first, as in '{value.source} = pxl_sum({value.source});', or declare it "
+            "inside the block. A value that passes from one iteration to the next needs a "
+            "plain loop"
+        )
+    elif value.spread is _Spread.FIRST:
+        remedy = "only the member in a pxl_once has set it, so compute it outside that block"
+    else:
+        return
+    raise BuildError(
+        f"{node.at}: {what} depends on '{value.source}', of which each member has its own, so the "
+        f"answer would depend on the team's size: {remedy}"
+    )
