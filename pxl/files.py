@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
+
+MAX_CACHED = 2048
+"""Entries of each kind."""
+
+_CHECKSUM = 32
 
 
 @contextlib.contextmanager
@@ -33,3 +39,25 @@ def cache_folder(name: str) -> Path:
     if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
         raise PermissionError(f"{folder} holds native code, but is not private to this user")
     return folder
+
+
+def read_cached(kind: str, key: str) -> bytes | None:
+    """What `write_cached` stored, if it is whole: a driver may crash on a damaged binary."""
+    try:
+        data = (cache_folder(kind) / key).read_bytes()
+    except OSError:
+        return None
+    checksum, contents = data[:_CHECKSUM], data[_CHECKSUM:]
+    return contents if hashlib.sha256(contents).digest() == checksum else None
+
+
+def write_cached(kind: str, key: str, contents: bytes) -> None:
+    with contextlib.suppress(OSError):  # without a cache, things only take longer
+        folder = cache_folder(kind)
+        with replacing(folder / key) as partial:
+            partial.write_bytes(hashlib.sha256(contents).digest() + contents)
+        if len(names := os.listdir(folder)) > MAX_CACHED:
+            for entry in sorted(map(folder.joinpath, names), key=os.path.getmtime)[
+                : MAX_CACHED // 4
+            ]:
+                entry.unlink()

@@ -26,15 +26,13 @@ class Analysis:
     tree: ir.Block | None
     outputs: Mapping[str, Output]
 
-    def check_team(self) -> None:
-        """Raises `BuildError` if its answer surely depends on the team's size."""
-        if self.tree:
-            check_teams(self.tree)
-            check_races(self.tree)
-
-    def fully_written(self) -> frozenset[str]:
-        tree = self.tree
-        return frozenset(n for n, o in self.outputs.items() if tree and writes_all(tree, o))
+    def fully_written(self) -> list[str]:
+        """Raises `BuildError` if the task's answer surely depends on its team's size."""
+        if (tree := self.tree) is None:
+            return []
+        check_teams(tree)
+        check_races(tree)
+        return [name for name, output in self.outputs.items() if writes_all(tree, output)]
 
 
 def analyse(

@@ -6,7 +6,7 @@ import re
 
 import attrs
 
-from pxl.compiler.passes.teams import COMBINATIONS
+from pxl.compiler.forms import COMBINATIONS
 from pxl.errors import BuildError
 from pxl.functions.additions import Addition, read_addition
 from pxl.functions.extents import Extent, is_compiled

@@ -7,16 +7,21 @@ import functools
 import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 
-from pxl.functions.analysis import Analysis, analyse
+from pxl.files import read_cached, write_cached
 from pxl.functions.body import FORMS, Body
 from pxl.functions.elements import Element
 from pxl.functions.extents import Extent
 from pxl.functions.headers import Outline
 from pxl.functions.signature import Role, Signature
 from pxl.functions.source import Source
+
+if TYPE_CHECKING:
+    from pxl.functions.analysis import Analysis
 
 FFT_FILE = "<fft>"
 """What the source of a transform is called."""
@@ -93,24 +98,33 @@ class Definition:
         file = outline.source.tokens[outline.headers[self.name].start].file
         return self.task_shape is not None or file == FFT_FILE
 
-    @functools.cached_property
-    def _analysis(self) -> Analysis:
+    def analysis(self) -> Analysis:
+        from pxl.functions.analysis import analyse  # see `partly_written`
+
         assert self.body
         code = self.code
         return analyse(code.outline, code.outline.headers[self.name], self.body.scratch, code.types)
 
-    def check_team(self) -> None:
-        """Raises `BuildError` if its answer surely depends on the team's size."""
-        if self.signature.kind == "team task" and not self.is_generated:
-            self._analysis.check_team()
-
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:
-        """The outputs of which a task may leave a part as it was, or read one before writing it."""
+        """The outputs of which a task may leave a part as it was, or read one before writing it.
+
+        Raises `BuildError` if its answer surely depends on the team's size. What passes is cached,
+        since loading the parser would take a tenth of a short program's time.
+        """
         outputs = frozenset(p.name for p in self.signature.having(Role.OUT))
-        if not outputs or self.is_generated:
+        if self.is_generated or not (outputs or self.signature.kind == "team task"):
             return frozenset()
-        return outputs - self._analysis.fully_written()
+        key = hashlib.sha256(repr((_rules(), self.code.digest, self.name)).encode()).hexdigest()
+        if (written := read_cached("analyses", key)) is None:
+            write_cached(
+                "analyses", key, written := " ".join(self.analysis().fully_written()).encode()
+            )
+        return outputs.difference(written.decode().split())
+
+    def check_team(self) -> None:
+        if self.signature.kind == "team task":
+            _ = self.partly_written
 
     def sees_other_tasks(self, extents: Collection[str]) -> bool:
         """Whether generated code uses its tasks' number or index, as well as its own rows."""
@@ -149,3 +163,11 @@ class Definition:
 
     def has(self, role: Role) -> bool:
         return bool(self.signature.having(role))
+
+
+@functools.cache
+def _rules() -> str:
+    """Changes with the code that reads a body, so that no cache outlives a fix to that."""
+    here = Path(__file__).parent
+    files = sorted([*here.glob("*.py"), *here.with_name("compiler").rglob("*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pxl.compiler.passes.teams import COMBINATIONS
+from pxl.compiler.forms import COMBINATIONS
 from pxl.functions.body import Body
 from pxl.functions.definition import Definition
 from pxl.functions.elements import builtin, declaration, layout_checks

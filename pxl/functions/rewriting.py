@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from pxl.compiler.passes.teams import COMBINATIONS
+from pxl.compiler.forms import COMBINATIONS
 from pxl.functions.body import Body, Form, Use
 from pxl.functions.definition import Definition
 from pxl.functions.signature import Parameter, Role

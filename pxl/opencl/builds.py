@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import re
 from collections.abc import Callable, Sequence
 
 import pyopencl as cl
 
 from pxl.errors import BuildError
-from pxl.files import cache_folder, replacing
+from pxl.files import read_cached, write_cached
 from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.private import BareProgram, build_program, new_program
 
-MAX_STORED = 2048
 _MAX_IN_MODULE = 256
-_CHECKSUM = 32
 
 
 def build(
@@ -42,7 +39,7 @@ def build(
     on_disk = whole and not device.caches_builds
     binary = binaries.get(key) if whole else None
     if not isinstance(binary, bytes):
-        binary = _read(key) if on_disk else None
+        binary = read_cached("programs", key) if on_disk else None
     if binary:
         with contextlib.suppress(cl.Error):  # the source is still there
             program = new_program(device.context, device.slices, [binary])
@@ -72,7 +69,7 @@ def build(
     if whole and len(binaries) < _MAX_IN_MODULE:
         binaries[key] = fetch  # not now: on PoCL, asking for it compiles once more
     if on_disk:
-        _write(key, fetch())
+        write_cached("programs", key, fetch())
     return program, False
 
 
@@ -95,24 +92,3 @@ def _tidy(log: str) -> str:
     noise = ("Compilation started", "Compilation failed")
     lines = (line for line in log.splitlines() if line.strip() and not line.startswith(noise))
     return "\n".join(dict.fromkeys(lines))
-
-
-def _read(key: str) -> bytes | None:
-    try:
-        data = (cache_folder("programs") / key).read_bytes()
-    except OSError:
-        return None
-    # A driver may crash on a damaged binary, rather than refuse it.
-    return (
-        data[_CHECKSUM:] if hashlib.sha256(data[_CHECKSUM:]).digest() == data[:_CHECKSUM] else None
-    )
-
-
-def _write(key: str, binary: bytes) -> None:
-    with contextlib.suppress(OSError):  # without a cache, things only take longer
-        folder = cache_folder("programs")
-        with replacing(folder / key) as partial:
-            partial.write_bytes(hashlib.sha256(binary).digest() + binary)
-        if len(entries := list(folder.iterdir())) > MAX_STORED:
-            for entry in sorted(entries, key=os.path.getmtime)[: MAX_STORED // 4]:
-                entry.unlink()

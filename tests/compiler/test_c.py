@@ -10,7 +10,7 @@ pytestmark = pytest.mark.short
 
 
 def tree(source):
-    return pxl.Module(source)["f"].recipe.stages[0].definition._analysis.tree
+    return pxl.Module(source)["f"].recipe.stages[0].definition.analysis().tree
 
 
 def test_the_printed_form():

@@ -14,11 +14,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pxl.compiler import ir
+from pxl.compiler.forms import COMBINATIONS
 from pxl.compiler.polynomials import TooComplex
 from pxl.errors import BuildError
-
-COMBINATIONS = {"pxl_sum": 1, "pxl_min": 1, "pxl_max": 1, "pxl_argmin": 2, "pxl_argmax": 2}
-"""With how many arguments each takes."""
 
 _MAX_STEPS = 100_000
 
