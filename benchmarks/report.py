@@ -105,7 +105,7 @@ def chart(machines):
         colours = ["#0072b2" if ratio >= 1 else "#d55e00" for ratio in ratios]
         bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
         axes.bar_label(bars, [f"{ratio:.2g}" for ratio in ratios], padding=2, fontsize=8)
-        axes.set(title=name, xscale="log", xlim=(0.06, 30), ymargin=0.02)
+        axes.set(title=name, xscale="log", xlim=(0.03, 30), ymargin=0.02)
         axes.tick_params(labelsize=8)
     panels[-1].set_xticks([0.1, 0.3, 1, 3, 10], ["0.1", "0.3", "1", "3", "10"])
     panels[-1].set_xlabel("times as fast as the best peer")
