@@ -33,10 +33,6 @@ copy_buffer: Callable[..., cl.Event] = _find("_cl._enqueue_copy_buffer")
 fill_buffer: Callable[..., cl.Event] = _find("_cl._enqueue_fill_buffer")
 """Takes the queue, buffer, pattern, byte offset, byte count, and events."""
 set_bytes: Callable[[cl.Kernel, int, bytes], None] = _find("Kernel._set_arg_buf")
-set_svm: Callable[[cl.Kernel, int, Any], None] = _find(
-    # The wheels for macOS are built for OpenCL 1.2, which has no SVM.
-    "Kernel._set_arg_svm" if cl.get_cl_header_version() >= (2, 0) else "Kernel.set_arg"
-)
 
 BareProgram: TypeAlias = "cl._cl._Program"
 """A program without the cache that `cl.Program` puts around it."""

@@ -14,7 +14,7 @@ METHODS = {
     cl.Kernel: ["set_arg", "get_work_group_info"],
     cl._Program: ["get_info"],
 }
-ALIASES = """build_program copy_buffer fill_buffer new_program read_buffer set_bytes set_svm
+ALIASES = """build_program copy_buffer fill_buffer new_program read_buffer set_bytes
     write_buffer""".split()
 
 
