@@ -12,11 +12,13 @@ from pxl.functions.additions import Addition, read_addition
 from pxl.functions.extents import Extent, is_compiled
 from pxl.functions.headers import Header, Outline
 from pxl.functions.signature import Parameter, Role
+from pxl.functions.source import ADDRESS, PASTE
 from pxl.functions.statements import (
     first_exit,
     follows_name,
     is_addressed,
     is_assigned,
+    may_be_declared,
     statement_end,
 )
 from pxl.functions.tokens import Token, split_commas
@@ -66,6 +68,7 @@ class Body:
         self._team = header.signature.kind == "team task"
         self._parameters = {p.name: p for p in header.signature.parameters}
         self._aliases: set[str] = set()  # pointers into arrays that the team writes
+        self._shadowed: set[str] = set()  # arrays whose names the body may give to something else
         self._block: Form | None = None
         self._target = range(0)  # the first argument of the latest pxl_add or pxl_emit
         self._calls: list[tuple[int, int]] = []  # the open brackets, and the commas seen in each
@@ -92,10 +95,12 @@ class Body:
         text = source.text[self._token(self.span[0]).offset : self._token(self.span[-1]).offset]
         if re.search(r"^\s*#\s*if", text, re.MULTILINE):  # the driver may take another branch
             hidden |= set(re.findall(r"\w+", text))
-        self.names = words | hidden
+        self.names, self._macros_take_addresses = words | hidden, ADDRESS in hidden
         for index in self.span:
             self._visit(index)
-        self.escaped |= hidden & self._parameters.keys()
+        self.escaped |= self._parameters.keys() & (self._parameters if PASTE in hidden else hidden)
+        self.escaped |= self._shadowed
+        self.uses = {at: u for at, u in self.uses.items() if u.array.name not in self._shadowed}
         self.shared |= {name for name in self.escaped if self._is_written(name)}
         self.read_between_blocks |= bool(self.shared & self.escaped)
 
@@ -294,8 +299,12 @@ class Body:
             self.uses[span.start] = Use(
                 array, span, subscripts, assigned, None if self._in_macro(span) else dealer
             )
-        if array and (is_pointer or arrow):
+        if array and (
+            is_pointer or arrow or (self._macros_take_addresses and self._in_macro(span))
+        ):
             self.escaped.add(array.name)
+        if array and may_be_declared(source, index, self._calls[-1][0]):
+            self._shadowed.add(array.name)
         if array and not self._is_written(array.name):
             return
         if array and self._assigned_by_macro():

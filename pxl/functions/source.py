@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ from pxl.functions.extents import MAX_TOKENS, Extent
 from pxl.functions.tokens import ASSIGNMENTS, Token, directive_words, match_brackets, scan
 
 BREAKABLE = frozenset({"for", "while", "do", "switch"})
+PASTE, ADDRESS = "##", "&"
 
 # What nearly every device defines. Where one does not, checks in the generated code catch it.
 _ASSUMED = {"cl_khr_fp64": "1", "__OPENCL_VERSION__": "120", "__OPENCL_C_VERSION__": "120"}
@@ -158,7 +160,10 @@ class Source:
         return done if budget >= 0 and not pending else None
 
     def names_behind(self, names: Iterable[str]) -> set[str]:
-        """Every name that macros among `names` can bring into the code."""
+        """Every name that macros among `names` can bring into the code.
+
+        It also has `PASTE` if they can make up other names, and `ADDRESS` if they can take one.
+        """
         return _reachable(self._mentions, names)
 
     @functools.cached_property
@@ -194,7 +199,7 @@ class Source:
         if directive in ("define", "undef") and words and any(self._guessed):
             self._unsure.add(words[0].text)
         if directive == "define" and words:
-            self._define(words[0], words[1:], token.offset, "#" not in token.text[1:])
+            self._define(words[0], words[1:], token)
         elif directive == "undef" and words and self._live():
             self.macros.setdefault(words[0].text, []).append((token.offset, None))
         elif directive == "error" and self._live() and "include" in token.text:
@@ -210,17 +215,21 @@ class Source:
             for name in names | self.names_behind(names)
         )
 
-    def _define(self, name: Token, rest: list[Token], offset: int, is_plain: bool) -> None:
-        parameters = None
+    def _define(self, name: Token, rest: list[Token], directive: Token) -> None:
+        parameters, is_plain = None, "#" not in directive.text[1:]
         if rest and rest[0].text == "(" and rest[0].offset == name.end:
             end = next((i for i, word in enumerate(rest) if word.text == ")"), len(rest))
             is_plain &= all(word.text != "." for word in rest[:end])
             parameters, rest = tuple(word.text for word in rest[1:end:2]), rest[end + 1 :]
         names = {word.text for word in rest if word.kind == "name"}
         self._mentions[name.text] |= names.difference(parameters or ())
+        if PASTE in directive.text:
+            self._mentions[name.text].add(PASTE)
+        if any(a.text == "&" and b.kind != "number" for a, b in itertools.pairwise([*rest, name])):
+            self._mentions[name.text].add(ADDRESS)
         if self._live():
             self.macros.setdefault(name.text, []).append(
-                (offset, Macro(parameters, tuple(rest), is_plain))
+                (directive.offset, Macro(parameters, tuple(rest), is_plain))
             )
 
     def _holds(self, directive: str, words: list[Token], offset: int) -> bool:

@@ -6,6 +6,7 @@ from pxl.functions.source import BREAKABLE, Source
 from pxl.functions.tokens import ASSIGNMENTS, MAX_NESTING
 
 _HEADS = {"for", "while", "switch", "pxl_each", "_Pragma", "__attribute__"}
+_BEFORE_EXPRESSIONS = {"else", "do", "return", "sizeof", "pxl_once"}
 
 
 def statement_end(source: Source, index: int, limit: int, depth: int = 0) -> int:
@@ -83,6 +84,27 @@ def is_addressed(source: Source, start: int) -> bool:
         return False
     operand = source.tokens[start - 2]
     return operand.kind not in ("name", "number") and operand.text != "]"
+
+
+def may_be_declared(source: Source, index: int, enclosing: int) -> bool:
+    """Whether the name at `index`, inside the bracket at `enclosing`, may be a new variable's."""
+    start = index - 1
+    while source.text_at(start) == "*":
+        start -= 1
+    if source.text_at(start) == ",":
+        return source.text_at(enclosing - 1) == "for" or (
+            source.text_at(enclosing) == "{" and source.text_at(enclosing - 1) != "="
+        )
+    if not _is_word(source, start):
+        return False
+    # A product that starts a statement would do nothing, so that is a pointer's declaration.
+    starts = source.text_at(start - 1) in (";", "{", "}") or _is_word(source, start - 1)
+    return start == index - 1 or starts
+
+
+def _is_word(source: Source, index: int) -> bool:
+    """Whether it is a name after which no expression starts."""
+    return source.tokens[index].kind == "name" and source.text_at(index) not in _BEFORE_EXPRESSIONS
 
 
 def _is_loop_macro(source: Source, index: int) -> bool:
