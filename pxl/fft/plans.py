@@ -107,4 +107,8 @@ def _build(plan: Plan) -> Function:
             raise ValueError(
                 f"parameters can only be inputs (in, whole or scalar), not '{parameter}'"
             )
+    if plan.before or plan.after:
+        from pxl.fft.products import check_products  # only now, since it loads the parser
+
+        check_products(plan, function.recipe.stages[0].definition)
     return function
