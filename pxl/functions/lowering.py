@@ -23,7 +23,7 @@ from pxl.functions.headers import Header
 from pxl.functions.rewriting import Rewriter
 from pxl.functions.signature import Role
 from pxl.functions.teams import Geometry, Target, fit
-from pxl.functions.tokens import line_marker
+from pxl.functions.tokens import line_marker, scan
 from pxl.functions.variants import Variant
 from pxl.functions.wrapper import Argument, Wrapper
 
@@ -172,9 +172,21 @@ def _module_text(definition: Definition, task: str | None) -> str:
         ):
             for token in tokens:  # one by one, which keeps lines and directives
                 between = source.text[copied : token.offset].strip(" ")
-                parts.append(between if token is tokens[0] else _LOOP_PRAGMA.sub("", between))
+                parts.append(between if token is tokens[0] else _directives_in(between))
                 copied = token.end
     return "".join([*parts, source.text[copied:]])
+
+
+def _directives_in(gap: str) -> str:
+    """Of a gap in a dropped function. Its code goes too, as the driver may take another branch."""
+    if "#" not in gap:
+        return gap
+    parts, copied = [], 0
+    for token in scan(gap):
+        if token.kind != "directive":
+            parts.append(gap[copied : token.offset])
+            copied = token.end
+    return _LOOP_PRAGMA.sub("", "".join([*parts, gap[copied:]]))
 
 
 def fill(kernel: Kernel, target: Target) -> int:

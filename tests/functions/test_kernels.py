@@ -131,3 +131,19 @@ def test_a_kernel_that_pxl_cannot_call_says_why():
         MODULE["picture"]
     with pytest.raises(TypeError, match="plain kernel"):
         pxl.chain(MODULE["beside"], MODULE["axpy"])
+
+
+@pytest.mark.parametrize("other", ["kernel void other(global int *z)", "task other(out int *z)"])
+def test_another_function_may_branch_on_a_macro_of_the_driver(rt, other):
+    source = f"""{other} {{
+    #ifdef CLK_LOCAL_MEM_FENCE
+        #pragma unroll
+        for (int i = 0; i < 2; i++) z[0] = i;
+        #define ANSWER 7
+    #else
+        z[0] = 3;
+    #endif
+    }}
+    kernel void f(global int *y) {{ y[get_global_id(0)] = ANSWER; }}"""
+    rt.map(pxl.Module(source)["f"])(y := np.zeros(4, np.int32), tasks=4)
+    assert y.tolist() == [7] * 4
