@@ -64,6 +64,7 @@ async def test_giving_up_on_synchronize_leaves_the_runs_going(face, rt):
 async def test_cancelling_a_runtime_reaches_every_kind_of_work_and_leaves_it_usable(face, rt):
     x, host, gate = rt.device_zeros(400, np.int32), np.zeros(400, np.int32), Gate(ints(400))
     writing = await rt.map(MODULE["add"], batch_size=1).execute(1, gate, out=x)
+    await face.until(gate.reached)  # or it may yet wait for the zeros, and be counted below
     queued = await rt.map(MODULE["add"]).execute(1, x, out=host)
 
     async def blocks():
