@@ -93,6 +93,15 @@ def test_a_profile_is_bounded_and_keeps_only_what_was_asked(rt, events, kind, ot
     assert not m.profile.query(other)
 
 
+def test_a_profile_has_only_the_calls_made_while_it_was_enabled(rt):
+    m = rt.map(MODULE["double_it"])
+    for switch in (m.enable_profiling, m.disable_profiling) * 2:
+        switch()
+        for _ in range(20):
+            m(X[:64])
+    assert len(m.profile.query("run")) == 40
+
+
 def test_exports(rt, tmp_path):
     m = rt.map(MODULE["double_it"], batch_size=1000)
     m.enable_profiling()
