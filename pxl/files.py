@@ -57,7 +57,6 @@ def write_cached(kind: str, key: str, contents: bytes) -> None:
         with replacing(folder / key) as partial:
             partial.write_bytes(hashlib.sha256(contents).digest() + contents)
         if len(names := os.listdir(folder)) > MAX_CACHED:
-            for entry in sorted(map(folder.joinpath, names), key=os.path.getmtime)[
-                : MAX_CACHED // 4
-            ]:
+            oldest_first = sorted(map(folder.joinpath, names), key=os.path.getmtime)
+            for entry in oldest_first[: MAX_CACHED // 4]:
                 entry.unlink()

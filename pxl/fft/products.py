@@ -24,9 +24,11 @@ def check_products(plan: Plan, definition: Definition) -> None:
     pairs = {p.name for p in parameters if p.element.dtype.kind == "c"}
     has_complex_x = {"<before>": plan.kind != "rfft", "<after>": plan.kind != "irfft"}
     body = definition.code.outline.headers[definition.name].body
-    for file, places in itertools.groupby(body, lambda index: source.tokens[index].file):
-        span = list(places)
-        if file in has_complex_x and (tokens := source.preprocessed(range(span[0], span[-1] + 1))):
+    # Each expression is in the body twice, the first time to check its type.
+    groups = itertools.groupby(body, lambda index: source.tokens[index].file)
+    spans = {file: list(places) for file, places in groups if file in has_complex_x}
+    for file, span in spans.items():
+        if tokens := source.preprocessed(range(span[0], span[-1] + 1)):
             try:
                 tree = read([*scan("{"), *tokens, *scan(";}")], {}, lambda n: bool(builtin(n)))
             except Unreadable:  # the driver will say why, if it is wrong

@@ -117,9 +117,8 @@ class Definition:
             return frozenset()
         key = hashlib.sha256(repr((_rules(), self.code.digest, self.name)).encode()).hexdigest()
         if (written := read_cached("analyses", key)) is None:
-            write_cached(
-                "analyses", key, written := " ".join(self.analysis().fully_written()).encode()
-            )
+            written = " ".join(self.analysis().fully_written()).encode()
+            write_cached("analyses", key, written)
         return outputs.difference(written.decode().split())
 
     def check_team(self) -> None:
