@@ -7,6 +7,9 @@ import numpy as np
 CENTRES = np.random.default_rng(1).random((64, 16), np.float32)
 WEIGHTS = np.random.default_rng(2).random(1000, np.float32)
 WINDOW = 16
+TABLE = np.random.default_rng(3).random(4097, np.float32) + 0.5
+SIDE = 5
+STENCIL = np.random.default_rng(4).random((SIDE, SIDE), np.float32)
 
 
 def gelu(xp, x):
@@ -41,7 +44,64 @@ def nearest(xp, points):
     return ((centres * centres).sum(1) - 2 * points @ centres.T).min(1) + (points * points).sum(1)
 
 
+def deviation(xp, x):
+    return x.std(-1)
+
+
+def total(xp, x):
+    return x.sum()
+
+
+def smooth(xp, x):
+    if xp is np:
+        taps = np.array([[0.1, 0], [1, -0.9]], x.dtype)
+        return importlib.import_module("scipy.signal").lfilter(*taps, x)
+
+    def step(level, column):
+        level = 0.9 * level + 0.1 * column
+        return level, level
+
+    return importlib.import_module("jax.lax").scan(step, xp.zeros_like(x[:, 0]), x.T)[1].T
+
+
+def interpolate(xp, x):
+    table, place = xp.asarray(TABLE), (x - 0.5) * (len(TABLE) - 1)
+    whole = xp.clip(xp.floor(place), 0, len(TABLE) - 2)
+    low, high = (part.take(whole.astype(np.int32), mode="clip") for part in (table, table[1:]))
+    return low + (place - whole) * (high - low)
+
+
+def shifts(image):
+    """Each weight of the stencil, and the pixels that it multiplies."""
+    height, width = (length - SIDE + 1 for length in image.shape)
+    return [(w, image[r : r + height, c : c + width]) for (r, c), w in np.ndenumerate(STENCIL)]
+
+
+def stencil(xp, image):
+    return sum(weight * pixels for weight, pixels in shifts(image))
+
+
+def haversine(xp, lat1, lon1, lat2, lon2):
+    north, east = xp.sin((lat2 - lat1) / 2), xp.sin((lon2 - lon1) / 2)
+    return 12742 * xp.arcsin(xp.sqrt(north * north + xp.cos(lat1) * xp.cos(lat2) * east * east))
+
+
+def _collatz_in_jax(xp, start):
+    lax = importlib.import_module("jax.lax")
+
+    def step(state):
+        n, count = state
+        return xp.where(n & 1, 3 * n + 1, n >> 1), count + 1
+
+    def steps(n):
+        return lax.while_loop(lambda state: state[0] != 1, step, (n, 0))[1]
+
+    return lax.map(steps, start, batch_size=1024)  # a batch lasts as long as its longest
+
+
 def collatz(xp, start):
+    if xp.__name__ == "jax.numpy":
+        return _collatz_in_jax(xp, start)
     if xp.__name__ == "cupy":
         code = "steps = 0; for (unsigned n = start; n != 1; steps++) n = n & 1 ? 3 * n + 1 : n / 2"
         return xp.ElementwiseKernel("int32 start", "int32 steps", code)(start)
@@ -59,6 +119,10 @@ def plain_scale(xp, x):
 
 def chain(xp, x):
     return 2 * softmax(xp, scale(xp, x))
+
+
+def three_stages(xp, x):
+    return scale(xp, 2 * scale(xp, x))
 
 
 def dot(xp, x):

@@ -83,6 +83,15 @@ def shown(seconds, nbytes=None):
     return f"{seconds * 1e3:.4g} ms" if seconds > 1e-3 else f"{seconds * 1e6:.0f} us"
 
 
+def by_peer(times):
+    """A peer that is written in several ways, named "peer, way", counts with its fastest."""
+    best = {}
+    for way, seconds in times.items():
+        peer = way.partition(", ")[0]
+        best[peer] = min(seconds, best.get(peer, seconds))
+    return best
+
+
 @attrs.frozen
 class Row:
     """One figure. Higher is better for a ratio; `at_most` marks the others."""
@@ -158,17 +167,12 @@ class Bench:
     def compare(self, name, ours, peers, check, *, nbytes=None, needed=None):
         """Times `ours` beside each of `peers`, and returns how many times faster it is than each.
 
-        Every call returns its result, for `check`. `needed` has the targets, by peer. A peer that
-        is written in several ways, named "peer, way", counts with its fastest.
+        Every call returns its result, for `check`. `needed` has the targets, by peer.
         """
         if not self.wants(name):
             return {}
         times = self.time({"pxl": ours, **peers}, check)
-        our_time, best = times.pop("pxl"), {}
-        for way, seconds in times.items():
-            peer = way.partition(", ")[0]
-            best[peer] = min(seconds, best.get(peer, seconds))
-        return self.ratios(name, our_time, best, nbytes=nbytes, needed=needed)
+        return self.ratios(name, times.pop("pxl"), by_peer(times), nbytes=nbytes, needed=needed)
 
     def ratios(self, name, ours, peers, *, nbytes=None, needed=None):
         """Records times that were taken in some other way."""

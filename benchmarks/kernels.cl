@@ -40,6 +40,44 @@ task nearest(in float point[D], whole float centres[K][D], out float *distance) 
     *distance = least;
 }
 
+team task deviation(in float x[N], out float *y) {
+    float total = 0, squares = 0;
+    pxl_each(i, N) total += x[i];
+    const float mean = pxl_sum(total) / N;
+    pxl_each(i, N) squares += (x[i] - mean) * (x[i] - mean);
+    const float variance = pxl_sum(squares) / N;
+    pxl_once *y = sqrt(variance);
+}
+
+// An exponential moving average, in which each element needs the one before.
+task smooth(in float x[N], out float y[N]) {
+    float level = 0;
+    for (int i = 0; i < N; i++) {
+        level = 0.9f * level + 0.1f * x[i];
+        y[i] = level;
+    }
+}
+
+// The table's entries are evenly spaced from 0.5 to 1.5.
+task interpolate(in float x, whole float table[T], out float *y) {
+    const float place = (x - 0.5f) * (T - 1);
+    const int i = clamp((int)place, 0, (int)T - 2);
+    *y = table[i] + (place - i) * (table[i + 1] - table[i]);
+}
+
+task stencil(in float patch[H][W], whole float weights[H][W], out float *y) {
+    float total = 0;
+    for (int r = 0; r < H; r++)
+        for (int c = 0; c < W; c++) total += patch[r][c] * weights[r][c];
+    *y = total;
+}
+
+// The kilometres between two places on the Earth, which are given in radians.
+task haversine(in double lat1, in double lon1, in double lat2, in double lon2, out double *km) {
+    const double north = sin((lat2 - lat1) / 2), east = sin((lon2 - lon1) / 2);
+    *km = 12742 * asin(sqrt(north * north + cos(lat1) * cos(lat2) * east * east));
+}
+
 // Heavy and uneven: the Collatz steps from a number down to 1.
 task collatz(in int start, out int *steps) {
     int count = 0;

@@ -9,9 +9,9 @@ import types
 
 import numpy as np
 from numba import float32 as f
-from numba import get_num_threads, njit, prange, uint64
+from numba import get_num_threads, int32, njit, prange, uint32, uint64
 
-from benchmarks.formulas import CENTRES, WEIGHTS, WINDOW
+from benchmarks.formulas import CENTRES, SIDE, STENCIL, TABLE, WEIGHTS, WINDOW
 
 THREADS = get_num_threads()
 TILE = 256
@@ -21,8 +21,8 @@ N = None  # the length of a row, which `compiled` makes a constant, as pxl does
 
 def forms(name):
     """The loops for a formula, by what sets each apart."""
-    others = {"gelu": {"by exp": gelu_by_exp}, "nearest": {"by tiles": nearest_by_tiles}}
-    return {"": globals()[name], **others.get(name, {})}
+    others = {key: loop for key, loop in globals().items() if key.startswith(f"{name}_by_")}
+    return {"": globals()[name]} | {f"by {key.split('_by_')[1]}": others[key] for key in others}
 
 
 @functools.cache
@@ -117,6 +117,104 @@ def nearest_by_tiles(points, distance):
             results[p] = least[p] + own
 
 
+def deviation(x, y):
+    for r in prange(len(x)):
+        total, squares = f(0), f(0)
+        for i in range(N):
+            total += x[r, i]
+        mean = total / f(N)
+        for i in range(N):
+            squares += (x[r, i] - mean) * (x[r, i] - mean)
+        y[r] = math.sqrt(squares / f(N))
+
+
+def deviation_by_moments(x, y):
+    """In one pass. Measuring from the row's first element keeps the difference accurate."""
+    for r in prange(len(x)):
+        first, total, squares = x[r, 0], f(0), f(0)
+        for i in range(N):
+            total += x[r, i] - first
+            squares += (x[r, i] - first) * (x[r, i] - first)
+        y[r] = math.sqrt((squares - total * total / f(N)) / f(N))
+
+
+def total(x, result):
+    whole = 0.0
+    for i in prange(len(x)):
+        whole += x[i]
+    result[()] = whole
+
+
+def total_by_blocks(x, result):
+    """Single precision is enough within a block."""
+    whole = 0.0
+    for block in prange(-(-len(x) // 4096)):
+        some, part = x[block * 4096 :][:4096], f(0)
+        for i in range(len(some)):
+            part += some[i]
+        whole += part
+    result[()] = whole
+
+
+def smooth(x, y):
+    for r in prange(len(x)):
+        level = f(0)
+        for i in range(N):
+            y[r, i] = level = f(0.9) * level + f(0.1) * x[r, i]
+
+
+def smooth_by_fours(x, y):
+    """Four rows at once, so that none waits for its last result. The last row may be repeated."""
+    for group in prange(-(-len(x) // 4)):
+        p, last = 4 * np.int64(group), len(x) - 1
+        q, r, s = min(p + 1, last), min(p + 2, last), min(p + 3, last)
+        a = b = c = d = f(0)
+        for i in range(N):
+            y[p, i] = a = f(0.9) * a + f(0.1) * x[p, i]
+            y[q, i] = b = f(0.9) * b + f(0.1) * x[q, i]
+            y[r, i] = c = f(0.9) * c + f(0.1) * x[r, i]
+            y[s, i] = d = f(0.9) * d + f(0.1) * x[s, i]
+
+
+def interpolate(x, y):
+    for k in prange(len(x)):
+        place = (x[k] - f(0.5)) * f(len(TABLE) - 1)
+        i = min(max(int32(place), int32(0)), int32(len(TABLE) - 2))
+        low, high = TABLE[uint32(i)], TABLE[uint32(i + 1)]
+        y[k] = low + (place - f(i)) * (high - low)
+
+
+def stencil(image, y):
+    for row in prange(len(y)):
+        for i in range(N - SIDE + 1):
+            total = f(0)
+            for r in range(SIDE):
+                for c in range(SIDE):
+                    total += image[uint64(row) + uint64(r), uint64(i + c)] * STENCIL[r, c]
+            y[row, i] = total
+
+
+def stencil_by_rows(image, y):
+    """One row of weights at a time, since they all fit in registers."""
+    for row in prange(len(y)):
+        results = y[row]
+        results[:] = 0
+        for r in range(SIDE):
+            pixels = image[uint64(row) + uint64(r)]
+            for i in range(N - SIDE + 1):
+                total = results[i]
+                for c in range(SIDE):
+                    total += pixels[uint64(i + c)] * STENCIL[r, c]
+                results[i] = total
+
+
+def haversine(lat1, lon1, lat2, lon2, km):
+    for i in prange(len(km)):
+        north, east = math.sin((lat2[i] - lat1[i]) / 2), math.sin((lon2[i] - lon1[i]) / 2)
+        across = math.cos(lat1[i]) * math.cos(lat2[i]) * east * east
+        km[i] = 12742 * math.asin(math.sqrt(north * north + across))
+
+
 def collatz(start, steps):
     for i in prange(len(start)):
         n, count = np.uint32(start[i]), 0
@@ -124,6 +222,23 @@ def collatz(start, steps):
             n = np.uint32(3 * n + 1 if n & 1 else n >> 1)
             count += 1
         steps[i] = count
+
+
+def collatz_by_lanes(start, steps):
+    """Neighbours step together until the last is done, so that the step is vectorised."""
+    for tile in prange(-(-len(start) // TILE)):
+        values, counts = start[tile * TILE :][:TILE].copy(), steps[tile * TILE :][:TILE]
+        counts[:] = 0
+        going = int32(1)
+        while going:
+            going = int32(0)
+            for i in range(len(values)):
+                n = values[i]
+                more = int32(n != 1)
+                after = int32(3 * n + 1) if n & 1 else int32(n >> 1)
+                values[i] = after if more else n
+                counts[i] += more
+                going = int32(going | more)
 
 
 plain_scale = scale
@@ -158,6 +273,23 @@ def histogram(x, counts):
     for place in range(256):
         counts[place] = parts[0, place]
         for other in range(1, THREADS):
+            counts[place] += parts[other, place]
+
+
+def histogram_by_tiles(x, counts):
+    """Finds a tile's bins first, in a loop that is vectorised."""
+    parts, step = np.zeros((THREADS, 256), np.int64), -(-len(x) // THREADS)
+    for part in prange(THREADS):
+        mine, own, bins = x[part * step :][:step], parts[part], np.empty(TILE, np.uint32)
+        for start in range(0, len(mine), TILE):
+            some = mine[start : start + TILE]
+            for i in range(len(some)):
+                bins[i] = int32((some[i] - f(0.5)) * f(256)) & 255
+            for i in range(len(some)):
+                own[bins[i]] += 1
+    for place in range(256):
+        counts[place] = 0
+        for other in range(THREADS):
             counts[place] += parts[other, place]
 
 

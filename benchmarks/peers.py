@@ -85,10 +85,10 @@ def on_cpu(workload, inputs, model, threads=True):
         for name, nbytes in [("numpy", 256 << 10), ("PyTorch", 1 << 20)]:
             if name in peers:
                 peers[f"{name}, in pieces"] = _in_pieces(peers[name], nbytes, model)
-    if formula not in (collatz, row_sums, hits) and (jax := optional("jax")):
-        peers["JAX"] = _with_jax(jax, formula)
+    if formula not in (row_sums, hits) and (jax := optional("jax")):
+        peers["JAX"] = _with_jax(jax, formula, doubles := model.dtype == np.float64)
         if formula in JAX:
-            peers["JAX, as pxl's kernel"] = _with_jax(jax, JAX[formula])
+            peers["JAX, another way"] = _with_jax(jax, JAX[formula], doubles)
     return peers
 
 
@@ -138,7 +138,7 @@ def _in_pieces(peer, nbytes, model):
     return call
 
 
-def _with_jax(jax, form):
+def _with_jax(jax, form, doubles):
     """JAX cannot write to `out`. It is given its last result to write over instead."""
 
     def compute(*xs):
@@ -160,4 +160,8 @@ def _with_jax(jax, form):
         last = donating(last, *xs).block_until_ready()
         return last
 
-    return call
+    def with_doubles(inputs, out):  # which JAX otherwise narrows
+        with jax.enable_x64(True):
+            return call(inputs, out)
+
+    return with_doubles if doubles else call

@@ -14,6 +14,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.harness import Row
+from benchmarks.workloads import UNLIKE
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- benchmarks.report writes everything below. -->"
@@ -24,9 +25,10 @@ SWEEP_HEADING = (
 )
 CHARTED = re.compile(
     r"softmax 1024, .*out=$|resident softmax 1024|^4 KiB|^rfft 1024$|^submit.*trio|^perceptron"
-    r"|^(gelu|option)$|^(softmax|layer_norm|nearest) \d+$|^scale, 4 KiB$|^three-stage"
+    r"|^scale, 4 KiB$|^three-stage"
     r"|^imap.*(a generator(, first use)?$|async generator, trio)"
 )
+NOT_PEERS = ["launch by hand", "plain copy", "the best peer"]
 
 
 def read(text):
@@ -90,9 +92,10 @@ def against_the_best(tables):
             case, _, peer = name.partition(" / ")
             if suite == "sweep":
                 ratios.setdefault(case, []).append((_value(cells[2]), f"{case} / {cells[1]}"))
-            elif cells[0].strip("*").endswith(" x") and peer != "launch by hand":
+            elif cells[0].strip("*").endswith(" x") and peer not in NOT_PEERS:
                 ratios.setdefault(case, []).append((_value(cells[0]), name))
-    return sorted(min(each) for case, each in ratios.items() if CHARTED.search(case))
+    kernels = [workload.name for workload in UNLIKE]
+    return sorted(min(ratios[case]) for case in ratios if case in kernels or CHARTED.search(case))
 
 
 def chart(machines):

@@ -3,7 +3,7 @@
 import functools
 
 from benchmarks import formulas
-from benchmarks.formulas import CENTRES, WEIGHTS, WINDOW
+from benchmarks.formulas import CENTRES, SIDE, TABLE, WEIGHTS, WINDOW, shifts
 
 
 @functools.cache
@@ -41,6 +41,52 @@ def nearest(torch, points, out=None):
     return torch.add(partial.amin(0), points.square().sum(1), out=out)
 
 
+def deviation(torch, x, out=None):
+    """`torch.std` is several times slower."""
+    norm = torch.linalg.vector_norm(x - x.mean(-1, keepdim=True), dim=-1, out=out)
+    return norm.mul_(x.shape[-1] ** -0.5)
+
+
+def total(torch, x, out=None):
+    return torch.sum(x, 0, out=out)
+
+
+def smooth(torch, x, out=None):
+    """There is no scan. This doubles the reach of each element until it spans the row."""
+    y = torch.mul(x, 0.1, out=out)
+    for reach in (1 << k for k in range((x.shape[1] - 1).bit_length())):
+        y[:, reach:] += 0.9**reach * y[:, :-reach]
+    return y
+
+
+def interpolate(torch, x, out=None):
+    table, place = torch.as_tensor(TABLE, device=x.device), (x - 0.5).mul_(len(TABLE) - 1)
+    i = place.int().clamp_(0, len(TABLE) - 2)
+    return torch.lerp(
+        table.index_select(0, i), table[1:].index_select(0, i), place.sub_(i), out=out
+    )
+
+
+def stencil(torch, image, out=None):
+    """In strips that stay in cache. `conv2d` is slower with one channel."""
+    out = image.new_empty([n - SIDE + 1 for n in image.shape]) if out is None else out
+    for start in range(0, len(out), 64):
+        strip = out[start : start + 64].zero_()
+        for weight, pixels in shifts(image[start : start + 64 + SIDE - 1]):
+            strip.add_(pixels, alpha=weight)
+    return out
+
+
+def haversine(torch, lat1, lon1, lat2, lon2, out=None):
+    north, east = (lat2 - lat1).mul_(0.5).sin_(), (lon2 - lon1).mul_(0.5).sin_()
+    across = east.square_().mul_(lat1.cos()).mul_(lat2.cos())
+    return torch.mul(across.addcmul_(north, north).sqrt_().asin_(), 12742, out=out)
+
+
+def histogram(torch, x, out=None):
+    return torch.histc(x, 256, 0.5, 1.5).long()
+
+
 def chain(torch, x, out=None):
     return softmax(torch, scale(torch, x), out).mul_(2)
 
@@ -65,6 +111,13 @@ TORCH = {
     formulas.softmax: softmax,
     formulas.layer_norm: layer_norm,
     formulas.nearest: nearest,
+    formulas.deviation: deviation,
+    formulas.total: total,
+    formulas.smooth: smooth,
+    formulas.interpolate: interpolate,
+    formulas.stencil: stencil,
+    formulas.haversine: haversine,
+    formulas.histogram: histogram,
     formulas.chain: chain,
     formulas.dot: dot,
     formulas.rfft: rfft,

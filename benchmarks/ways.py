@@ -12,18 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 import pxl
 from benchmarks import peers
-from benchmarks.formulas import (
-    WINDOW,
-    histogram,
-    hits,
-    moving_mean,
-    plain_scale,
-    row_sums,
-)
+from benchmarks.formulas import histogram, hits, plain_scale
 from benchmarks.harness import optional
 from benchmarks.torch_forms import TORCH
 from benchmarks.workloads import KERNELS_FILE
@@ -45,12 +37,8 @@ class Call:
 
     def __init__(self, workload, inputs, out):
         self.workload, self.inputs, self.out, self._found = workload, inputs, out, []
-        self.args, self.kwargs = inputs, {"out": out}
-        if workload.formula is moving_mean:
-            self.args = [sliding_window_view(inputs[0], WINDOW)]
-        elif workload.formula is row_sums:
-            self.args = [pxl.ragged(*inputs)]
-        elif workload.formula is plain_scale:
+        self.args, self.kwargs = workload.arguments(inputs), {"out": out}
+        if workload.formula is plain_scale:
             self.args, self.kwargs = [*inputs, out], {"tasks": len(out)}
         elif workload.formula is hits:
             self.kwargs = {}

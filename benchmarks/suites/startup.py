@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import pxl
-from benchmarks.workloads import UNLIKE
+from benchmarks.workloads import TUNED
 
 OURS = """
 import numpy as np, pxl
@@ -34,7 +34,7 @@ def run(bench):
         if bench.wants("first result"):
             first_result(bench, Path(folder))
         with contextlib.closing(pxl.sync.open_runtime()) as rt:
-            for workload in UNLIKE[: 1 if bench.quick else None]:
+            for workload in TUNED[: 1 if bench.quick else None]:
                 if bench.wants(name := f"tuning gain, {workload.name}"):
                     tuning(bench, rt, name, workload)
 

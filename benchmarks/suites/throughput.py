@@ -1,15 +1,26 @@
 """Large arrays, numpy in to numpy out, and data that stays on the device."""
 
 import functools
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import pxl
 from benchmarks.by_hand import ByHand
 from benchmarks.faces import in_each_face, wanted_faces
-from benchmarks.formulas import gelu, layer_norm, scale, softmax
-from benchmarks.harness import optional, settled, spoil
+from benchmarks.formulas import (
+    collatz,
+    deviation,
+    gelu,
+    layer_norm,
+    scale,
+    softmax,
+    three_stages,
+    total,
+)
+from benchmarks.harness import by_peer, close_to, optional, settled, shown, spoil
 from benchmarks.peers import aligned, bound, on_cpu, on_gpu, with_cupy
 from benchmarks.torch_forms import TORCH
 from benchmarks.workloads import KERNELS, UNLIKE, Workload
@@ -18,9 +29,11 @@ MIB = 1 << 20
 # A memory limit keeps pxl from pinning the arrays, so that every call is like their first.
 FIRST_USE_LIMIT = 4 << 30
 BUS_BOUND = [Workload(gelu), Workload(softmax, (1024,))]
+MEMORY_BOUND = [scale, layer_norm, deviation, total]
 
 
 def run(bench):
+    stages(bench)
     if not bench.gpu:
         on_a_cpu(bench)
         return
@@ -40,32 +53,69 @@ def run(bench):
 
 
 def on_a_cpu(bench):
-    nbytes, over_numba, over_best = (1 if bench.quick else 128) * MIB, [], []
-    for workload in UNLIKE:
-        if not bench.wants(workload.name):
+    nbytes, over_best = (1 if bench.quick else 128) * MIB, []
+    for workload in [*UNLIKE, Workload(scale)]:
+        if not bench.wants(name := workload.name):
             continue
-        inputs, out, check = workload.data(nbytes)
-        m = workload.map(bench.rt)
-        peers = bound(on_cpu(workload, inputs, out), aligned(inputs), out)
-        ours = functools.partial(m, *inputs, out=out)
-        ratios = bench.compare(
-            workload.name, ours, peers, check, nbytes=nbytes, needed={"Numba": bench.intel or None}
-        )
-        over_numba.append(ratios["Numba"])
-        over_best.append(min(ratios.values()))
+        slow = workload.formula is collatz and not bench.quick  # or a call would take seconds
+        inputs, out, check = workload.data(nbytes // 16 if slow else nbytes)
+        ours = functools.partial(workload.map(bench.rt), *workload.arguments(inputs), out=out)
+        check(ours())
+        if workload in UNLIKE:
+            over_best.append(against_peers(bench, workload, ours, inputs, out, check))
+        if workload.formula in MEMORY_BOUND:
+            against_a_copy(bench, name, ours, inputs[0], out)
         if not bench.intel and workload in BUS_BOUND:
-            hand, name = ByHand(bench.rt), workload.formula.__name__
+            hand, kernel = ByHand(bench.rt), workload.formula.__name__
             times = bench.time(
-                {"pxl": ours} | {g: hand.in_place(name, *inputs, out, g) for g in (1, 16, 256)},
+                {"pxl": ours} | {g: hand.in_place(kernel, *inputs, out, g) for g in (1, 16, 256)},
                 check,
             )
             peer = {"launch by hand": min(times[g] for g in (1, 16, 256))}
-            bench.ratios(
-                workload.name, times["pxl"], peer, nbytes=nbytes, needed={"launch by hand": 0.95}
-            )
+            bench.ratios(name, times["pxl"], peer, nbytes=nbytes, needed={"launch by hand": 0.95})
     if len(over_best) == len(UNLIKE):  # a mean of fewer would pass for the headline
-        bench.geometric_mean("mean / the best peer for each", over_best, 2 if bench.intel else None)
-        bench.geometric_mean("mean / Numba", over_numba, 3 if bench.intel else None)
+        bench.geometric_mean("mean / the best peer for each", over_best, 3 if bench.intel else 2)
+
+
+def against_peers(bench, workload, ours, inputs, out, check):
+    """Records the ratio to each peer and to the best of them, and returns the last."""
+    name, nbytes = workload.name, sum(x.nbytes for x in inputs)
+    peers = bound(on_cpu(workload, inputs, out), aligned(inputs), out)
+    times = bench.time({"pxl": ours, **peers}, check)
+    our_time, best = times.pop("pxl"), min(times, key=times.get)
+    bench.ratios(name, our_time, by_peer(times), nbytes=nbytes)
+    ratio, needed = times[best] / our_time, 0.9 if bench.intel else 0.8
+    detail = f"{shown(our_time, nbytes)} against {shown(times[best], nbytes)} for {best}"
+    bench.figure(f"{name} / the best peer", ratio, "x", detail, needed)
+    return ratio
+
+
+def against_a_copy(bench, name, ours, x, out):
+    """Compares the rates at which bytes are moved: those read plus those written."""
+    target, cores = np.empty_like(x), os.cpu_count()
+    pieces = np.array_split(target, cores), np.array_split(x, cores)
+    with ThreadPoolExecutor(cores) as pool:
+        times = bench.time({"pxl": ours, "copy": lambda: list(pool.map(np.copyto, *pieces))})
+    moved = x.nbytes + out.nbytes
+    peer = {"plain copy": times["copy"] * moved / (2 * x.nbytes)}
+    bench.ratios(name, times["pxl"], peer, nbytes=moved, needed={"plain copy": 0.85})
+
+
+def stages(bench):
+    """A chain of element-wise stages against one. On a GPU, the bus would hide the difference."""
+    if not bench.wants(name := "three element-wise stages"):
+        return
+    nbytes, calls = (1 if bench.quick else 1024 if bench.gpu else 128) * MIB, {}
+    (x,), out, _ = Workload(scale).data(nbytes)
+    source, target = x, out
+    if bench.gpu:
+        source, target = bench.rt.to_device(x), bench.rt.device_empty(out.shape, out.dtype)
+    for who, formula in [("pxl", three_stages), ("one stage", scale)]:
+        calls[who] = functools.partial(Workload(formula).map(bench.rt), source, out=target)
+        calls[who]()
+        close_to(formula(np, x))(target.get(out) if bench.gpu else out)
+    times = bench.time(calls)
+    bench.ratios(name, times.pop("pxl"), times, nbytes=x.nbytes, needed={"one stage": 0.9})
 
 
 def across_the_bus(bench, workload):
