@@ -20,9 +20,9 @@ N = None  # the length of a row, which `compiled` makes a constant, as pxl does
 
 
 def forms(name):
-    """The loops for a formula, by what sets each apart."""
-    others = {key: loop for key, loop in globals().items() if key.startswith(f"{name}_by_")}
-    return {"": globals()[name]} | {f"by {key.split('_by_')[1]}": others[key] for key in others}
+    """The loops for a formula, by what sets each apart: `gelu_by_exp` is "by exp"."""
+    names = [key for key in globals() if key.partition("_by_")[0] == name]
+    return {key[len(name) + 1 :].replace("_", " "): globals()[key] for key in names}
 
 
 @functools.cache
@@ -47,6 +47,11 @@ def gelu_by_exp(x, y):
 def scale(x, y):
     for i in prange(len(x)):
         y[i] = f(2) * f(x[i]) + f(1)
+
+
+def copy(x, y):
+    for i in prange(len(x)):
+        y[i] = x[i]
 
 
 def option(spot, strike, years, price):
@@ -194,20 +199,6 @@ def stencil(image, y):
             y[row, i] = total
 
 
-def stencil_by_rows(image, y):
-    """One row of weights at a time, since they all fit in registers."""
-    for row in prange(len(y)):
-        results = y[row]
-        results[:] = 0
-        for r in range(SIDE):
-            pixels = image[uint64(row) + uint64(r)]
-            for i in range(N - SIDE + 1):
-                total = results[i]
-                for c in range(SIDE):
-                    total += pixels[uint64(i + c)] * STENCIL[r, c]
-                results[i] = total
-
-
 def haversine(lat1, lon1, lat2, lon2, km):
     for i in prange(len(km)):
         north, east = math.sin((lat2[i] - lat1[i]) / 2), math.sin((lon2[i] - lon1[i]) / 2)
@@ -277,8 +268,8 @@ def histogram(x, counts):
 
 
 def histogram_by_tiles(x, counts):
-    """Finds a tile's bins first, in a loop that is vectorised."""
-    parts, step = np.zeros((THREADS, 256), np.int64), -(-len(x) // THREADS)
+    """Finds a tile's bins first, in a loop that is vectorised. Threads count a page apart."""
+    parts, step = np.zeros((THREADS, 1024), np.int64), -(-len(x) // THREADS)
     for part in prange(THREADS):
         mine, own, bins = x[part * step :][:step], parts[part], np.empty(TILE, np.uint32)
         for start in range(0, len(mine), TILE):

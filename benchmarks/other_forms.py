@@ -1,11 +1,9 @@
 """Forms for numpy and JAX that may be faster than those in `formulas`. Both are timed."""
 
-import importlib
-
 import numpy as np
 
 from benchmarks import formulas
-from benchmarks.formulas import CENTRES, STENCIL, WEIGHTS, WINDOW
+from benchmarks.formulas import CENTRES, WEIGHTS, WINDOW
 
 
 def _scale_in_place(x, out):
@@ -74,25 +72,7 @@ def _moving_mean(xp, x):
     return sum(x[k : k + count] for k in range(WINDOW)) / WINDOW
 
 
-def _deviation(xp, x):
-    shifted = x - x[:, :1]
-    return xp.sqrt((shifted * shifted).mean(-1) - shifted.mean(-1) ** 2)
-
-
-def _smooth(xp, x):
-    """Doubles the reach of each element until it spans the row."""
-    y = 0.1 * x
-    for reach in (1 << k for k in range((x.shape[1] - 1).bit_length())):
-        y += 0.9**reach * xp.pad(y[:, :-reach], ((0, 0), (reach, 0)))
-    return y
-
-
-def _stencil(xp, image):
-    lax = importlib.import_module("jax.lax")
-    return lax.conv(image[None, None], STENCIL[None, None], (1, 1), "VALID")[0, 0]
-
-
-# The first six have the very arithmetic of pxl's kernels.
+# All but the last have the very arithmetic of pxl's kernels.
 JAX = {
     formulas.softmax: _softmax,
     formulas.layer_norm: _layer_norm,
@@ -100,7 +80,5 @@ JAX = {
     formulas.nearest: lambda xp, points: ((points[:, None] - CENTRES) ** 2).sum(2).min(1),
     formulas.dot: lambda xp, x: (x * WEIGHTS).sum(1),
     formulas.moving_mean: _moving_mean,
-    formulas.deviation: _deviation,
-    formulas.smooth: _smooth,
-    formulas.stencil: _stencil,
+    formulas.deviation: lambda xp, x: xp.sqrt((x * x).mean(-1) - x.mean(-1) ** 2),
 }

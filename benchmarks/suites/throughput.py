@@ -1,7 +1,6 @@
 """Large arrays, numpy in to numpy out, and data that stays on the device."""
 
 import functools
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -91,13 +90,19 @@ def against_peers(bench, workload, ours, inputs, out, check):
 
 
 def against_a_copy(bench, name, ours, x, out):
-    """Compares the rates at which bytes are moved: those read plus those written."""
-    target, cores = np.empty_like(x), os.cpu_count()
-    pieces = np.array_split(target, cores), np.array_split(x, cores)
+    """Compares the bytes read plus written each second. Which copy is faster varies by machine."""
+    from benchmarks import loops
+
+    source, target, cores = x.reshape(-1), np.empty(x.size, x.dtype), loops.THREADS
+    pieces = np.array_split(target, cores), np.array_split(source, cores)
     with ThreadPoolExecutor(cores) as pool:
-        times = bench.time({"pxl": ours, "copy": lambda: list(pool.map(np.copyto, *pieces))})
+        copies = {
+            "memcpy": lambda: list(pool.map(np.copyto, *pieces)),
+            "loop": functools.partial(loops.compiled(loops.copy, (), True), source, target),
+        }
+        times = bench.time({"pxl": ours, **copies})
     moved = x.nbytes + out.nbytes
-    peer = {"plain copy": times["copy"] * moved / (2 * x.nbytes)}
+    peer = {"plain copy": min(map(times.get, copies)) * moved / (2 * x.nbytes)}
     bench.ratios(name, times["pxl"], peer, nbytes=moved, needed={"plain copy": 0.85})
 
 
