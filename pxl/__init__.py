@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pxl.compiler.signature import Parameter, Role, Signature
 from pxl.data.arguments import local
 from pxl.data.ragged import Ragged, ragged
 from pxl.errors import BuildError, Cancelled, DeviceError, Error, KernelErrors, TaskError
@@ -12,7 +13,6 @@ from pxl.functions.chain import chain
 from pxl.functions.function import ArraySpec, Function
 from pxl.functions.library import Library
 from pxl.functions.module import Module
-from pxl.functions.signature import Parameter, Role, Signature
 from pxl.planning.ledger import Messages, Progress, Status
 from pxl.planning.tuning import Tuning
 from pxl.progress import progress_bar

@@ -5,6 +5,7 @@ A wrong argument is a plain `TypeError` or `ValueError`; everything else is an `
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -18,9 +19,26 @@ class KernelErrors:
 
     tasks: NDArray[np.int64] = attrs.Factory(lambda: np.empty(0, np.int64))
     codes: NDArray[np.int32] = attrs.Factory(lambda: np.empty(0, np.int32))
+    _reasons: NDArray[np.object_] = attrs.field(factory=lambda: np.empty(0, object), repr=False)
+    _details: NDArray[np.int64] = attrs.field(factory=lambda: np.empty(0, np.int64), repr=False)
 
     def __len__(self) -> int:
         return len(self.tasks)
+
+    def __getitem__(self, chosen: slice) -> KernelErrors:
+        return KernelErrors(
+            *(column[chosen].copy() for column in attrs.astuple(self, recurse=False))
+        )
+
+    def reason(self, position: int) -> str:
+        """Why `tasks[position]` failed, in words."""
+        return str(self._reasons[position]).replace("{}", str(self._details[position]), 1)
+
+    @classmethod
+    def joined(cls, parts: Iterable[KernelErrors]) -> KernelErrors:
+        """Those of several batches, as one."""
+        columns = zip(*(attrs.astuple(part, recurse=False) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
 
 class Error(Exception):

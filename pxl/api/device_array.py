@@ -13,15 +13,15 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.elements import Element
+from pxl.compiler.signature import Parameter, Role
 from pxl.data.arguments import Scalar, as_array, check_array
 from pxl.data.arrays import Resident, ResidentHandle, as_host
 from pxl.data.overlap import is_same_memory
 from pxl.engine import waiting
 from pxl.engine.core import Engine
 from pxl.engine.transfers import DeviceCopy, Transfer
-from pxl.functions.elements import Element
 from pxl.functions.shapes import Shape
-from pxl.functions.signature import Parameter, Role
 from pxl.opencl.memory import device_empty
 
 

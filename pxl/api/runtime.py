@@ -17,6 +17,8 @@ from numpy.typing import DTypeLike, NDArray
 from pxl.api.device_array import DeviceArray, DeviceArrayBase
 from pxl.api.map import Map
 from pxl.api.stream import Stream
+from pxl.compiler.elements import Element, device_dtype
+from pxl.compiler.signature import Parameter, Role
 from pxl.data.arguments import as_array
 from pxl.data.wrappers import unwrap
 from pxl.engine.callbacks import calling_run
@@ -24,9 +26,7 @@ from pxl.engine.core import Engine
 from pxl.engine.faces import Face, TrioFace
 from pxl.engine.settings import MapOptions
 from pxl.engine.waiting import synchronize
-from pxl.functions.elements import Element, device_dtype
 from pxl.functions.function import Function, as_shape
-from pxl.functions.signature import Parameter, Role
 from pxl.opencl.clusters import Cluster, open_clusters
 from pxl.opencl.memory import device_empty, host_empty
 from pxl.profiling.exports import check_suffix

@@ -12,8 +12,8 @@ import typer
 
 import pxl
 from pxl.cli.options import Defines, Device, Extents, Includes, Types, pairs, read_module
+from pxl.compiler.signature import SPLIT
 from pxl.functions.shapes import size_of
-from pxl.functions.signature import SPLIT
 
 _TRIAL_SIZES = (16, 256, 4096)  # a larger one is for extents such as N - 100
 

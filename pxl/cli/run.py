@@ -16,8 +16,8 @@ from typer import Argument, Option
 import pxl
 from pxl.cli import npy
 from pxl.cli.options import Defines, Device, Extents, Includes, Types, pairs, read_module
+from pxl.compiler.signature import WRITTEN
 from pxl.data.arguments import check_array
-from pxl.functions.signature import WRITTEN
 from pxl.profiling.exports import check_suffix
 
 

@@ -1,29 +1,41 @@
-"""A task as a structured tree. Printing a node gives its C.
+"""A task as a structured, typed tree. `codegen/printer.py` gives its readable form.
 
-Names are resolved: each use holds its `Variable`, so a local that shadows a parameter is another.
+Expressions mean what they do in OpenCL C. Names are resolved: each use holds its `Variable`, so a
+local that shadows a parameter is another one. Nodes never change; a pass makes new ones.
 """
 
 from __future__ import annotations
 
 import enum
-import textwrap
-from collections.abc import Iterator
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 
+from pxl.compiler import types
+from pxl.compiler.signature import Parameter, Signature
+from pxl.compiler.types import BOOL, INT, LONG, UNKNOWN, VOID, Array, Compound, Scalar, Type
+from pxl.errors import BuildError
+
+COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
+LOGICAL = frozenset({"&&", "||", "!"})
+
 
 class Position(NamedTuple):
-    file: str
-    line: int
+    file: str = ""
+    line: int = 0
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    def error(self, message: str) -> BuildError:
+        return BuildError(f"{self}: {message}")
+
 
 class Storage(enum.Enum):
     LOCAL = enum.auto()  # each member of a team has its own, as it has of a scalar parameter
-    SIZE = enum.auto()  # an extent
+    SIZE = enum.auto()  # an extent, or another integer that is the same all through a task
     CONSTANT = enum.auto()  # an input, or something that the module or the driver defines
     SHARED = enum.auto()  # written rows, scratch, sums and channels
 
@@ -31,115 +43,167 @@ class Storage(enum.Enum):
 @attrs.frozen(eq=False)
 class Variable:
     name: str
-    storage: Storage
-    type: str = ""
-    """As it is spelled, with a `*` for each pointer and `[]` for each axis."""
+    type: Type
+    storage: Storage = Storage.LOCAL
 
 
-@attrs.frozen(eq=False)
+TASK = Variable("pxl_task", LONG, Storage.SIZE)
+MEMBER = Variable("pxl_member", INT)
+"""Which member of its team this is. Only generated code uses it."""
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Node:
-    at: Position = attrs.field(kw_only=True)
+    at: Position = attrs.field(default=Position(), kw_only=True)
 
-    def children(self) -> Iterator[Node]:
-        for value in attrs.astuple(self, recurse=False):
-            for child in value if type(value) is tuple else (value,):
-                if isinstance(child, Node):
-                    yield child
+    @property
+    def type(self) -> Type:
+        return VOID
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.__match_args__
+
+    @functools.cached_property
+    def children(self) -> tuple[Node, ...]:
+        values = (getattr(self, name) for name in self.fields)
+        parts = (part for v in values for part in (v if type(v) is tuple else (v,)))
+        return tuple(part for part in parts if isinstance(part, Node))
 
     def walk(self) -> Iterator[Node]:
-        """Itself, and all that is in it."""
+        """Itself, and all that is in it, in the source's order."""
         pending = [self]
         while pending:
             yield (node := pending.pop())
-            pending += node.children()
+            pending += node.children[::-1]
+
+
+N = TypeVar("N", bound=Node)
 
 
 # Expressions.
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Literal(Node):
     text: str
     value: int | float | None = None
+    kind: Type = INT
 
-    def __str__(self) -> str:
-        return self.text
+    @property
+    def type(self) -> Type:
+        return self.kind
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Name(Node):
     variable: Variable
 
-    def __str__(self) -> str:
-        return self.variable.name
+    @property
+    def type(self) -> Type:
+        return self.variable.type
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Index(Node):
     """Also stands for `*base`, with an index of 0."""
 
     base: Node
     index: Node
 
-    def __str__(self) -> str:
-        return f"{self.base}[{self.index}]"
+    @functools.cached_property
+    def type(self) -> Type:
+        return self.base.type.element if isinstance(self.base.type, Array) else UNKNOWN
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Field(Node):
     """Of a record, or the lanes of a vector."""
 
     base: Node
     name: str
 
-    def __str__(self) -> str:
-        return f"{self.base}.{self.name}"
+    @functools.cached_property
+    def type(self) -> Type:
+        parts = self.base.type.parts if isinstance(self.base.type, Compound) else ()
+        return dict(parts).get(self.name, UNKNOWN)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Operation(Node):
-    """One of C's operators that changes nothing. `?` has three operands, and `,` any number."""
+    """One of C's operators that changes nothing. `?` has three operands; `,` and `{}` have any."""
 
     operator: str
     operands: tuple[Node, ...]
 
-    def __str__(self) -> str:
-        if self.operator == "?":
-            return "({} ? {} : {})".format(*self.operands)
-        if len(self.operands) == 1:
-            return f"({self.operator}{self.operands[0]})"
-        return f"({f' {self.operator} '.join(map(str, self.operands))})"
+    @functools.cached_property
+    def type(self) -> Type:
+        operator, kinds = self.operator, [operand.type for operand in self.operands]
+        if operator in (",", "{}"):
+            return kinds[-1] if operator == "," else UNKNOWN
+        if operator in COMPARISONS or operator in LOGICAL:
+            return UNKNOWN if any(isinstance(kind, Compound) for kind in kinds) else BOOL
+        if operator == "?":
+            if not isinstance(kinds.pop(0), Scalar):
+                return UNKNOWN
+            if kinds == [BOOL, BOOL]:
+                return BOOL
+        if arrays := [kind for kind in kinds if isinstance(kind, Array)]:
+            return LONG if operator == "-" and len(arrays) == 2 else Array(arrays[0].element)
+        if operator in ("%", "&", "|", "^", "~", "<<", ">>") and any(map(types.is_real, kinds)):
+            return UNKNOWN
+        return types.common(*kinds[: 1 if operator in ("<<", ">>") else None])
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Address(Node):
     place: Node
 
-    def __str__(self) -> str:
-        return f"(&{self.place})"
+    @property
+    def type(self) -> Type:
+        return Array(self.place.type)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Opaque(Node):
+    """Text that only the driver understands, around nodes that it may use in any way."""
+
+    parts: tuple[str | Node, ...]
+    kind: Type = UNKNOWN
+    is_inert: bool = False
+    """Whether it only looks at their types, as `sizeof` does."""
+
+    @property
+    def type(self) -> Type:
+        return self.kind
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Cast(Node):
-    type: str
+    kind: Type
     value: Node
+    spelling: Opaque | None = None
 
-    def __str__(self) -> str:
-        return f"(({self.type}){self.value})"
+    @property
+    def type(self) -> Type:
+        return self.kind
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Call(Node):
-    """Of a helper, a built-in, or a form such as `pxl_sum` or `pxl_fail`."""
+    """Of a `helper`, or else of one of the driver's functions."""
 
     name: str
     arguments: tuple[Node, ...]
+    kind: Type = UNKNOWN
+    helper: Helper | None = None
 
-    def __str__(self) -> str:
-        return f"{self.name}({', '.join(map(str, self.arguments))})"
+    @property
+    def type(self) -> Type:
+        return self.kind
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Assign(Node):
     """`operator` is the `+` of `+=` and of `++`, and empty for `=`."""
 
@@ -148,60 +212,86 @@ class Assign(Node):
     value: Node
     gives_old: bool = False
 
-    def __str__(self) -> str:
-        if self.gives_old:
-            return f"({self.target}{self.operator * 2})"
-        return f"({self.target} {self.operator}= {self.value})"
+    @property
+    def type(self) -> Type:
+        return self.target.type
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Sequence(Node):
+    """Statements, and then a value that may use what they declare."""
+
+    statements: tuple[Node, ...]
+    value: Node
+
+    @property
+    def type(self) -> Type:
+        return self.value.type
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Within(Node):
+    """An index. Unless it is below `length`, the task fails with `reason`, whose `{}` it fills."""
+
+    index: Node
+    length: Node
+    reason: str
+    wraps: bool = False
+    """Whether a negative one counts from the end."""
+
+    @property
+    def type(self) -> Type:
+        return types.common(self.index.type, self.length.type)
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Combine(Node):
+    """The `sum`, `min`, `max`, `argmin` or `argmax` over a team. The last two take an index too."""
+
+    how: str
+    operands: tuple[Node, ...]
+
+    @property
+    def type(self) -> Type:
+        kind = types.common(self.operands[-1].type)
+        if len(self.operands) == 2 and isinstance(kind, Scalar):
+            return LONG if kind.size > 4 else INT
+        return kind
 
 
 # Statements. An expression is one too.
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Block(Node):
-    statements: tuple[Node, ...]
-
-    def __str__(self) -> str:
-        lines = (f"{s}" if isinstance(s, _COMPOUND) else f"{s};" for s in self.statements)
-        return "{\n" + textwrap.indent("".join(f"{line}\n" for line in lines), "    ") + "}"
+    statements: tuple[Node, ...] = ()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Declare(Node):
     variable: Variable
-    value: Node | None
-
-    def __str__(self) -> str:
-        declared = f"{self.variable.type} {self.variable.name}"
-        return f"{declared} = {self.value}" if self.value else declared
+    value: Node | None = None
+    spelling: tuple[Opaque, Opaque] | None = None
+    """What the source has before the name, and after it."""
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class If(Node):
     condition: Node
     then: Block
-    otherwise: Block
-
-    def __str__(self) -> str:
-        rest = f" else {self.otherwise}" if self.otherwise.statements else ""
-        return f"if ({self.condition}) {self.then}{rest}"
+    otherwise: Block = Block()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Switch(Node):
-    """Each case falls through to the next. Its label is None for `default`."""
+    """Each case falls through to the next, in one scope. Its label is None for `default`."""
 
     value: Node
     labels: tuple[Node | None, ...]
     cases: tuple[Block, ...]
 
-    def __str__(self) -> str:
-        names = (f"case {label}" if label else "default" for label in self.labels)
-        cases = "".join(f"{name}: {case}\n" for name, case in zip(names, self.cases, strict=True))
-        return f"switch ({self.value}) {{\n{cases}}}"
 
-
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Loop(Node):
     """`for`, `while` or `do`. Only the last of these `tests_after` its body."""
 
@@ -210,15 +300,38 @@ class Loop(Node):
     step: Node | None
     body: Block
     tests_after: bool = False
-
-    def __str__(self) -> str:
-        if self.tests_after:
-            return f"do {self.body} while ({self.condition});"
-        start = ", ".join(map(str, self.start))
-        return f"for ({start}; {self.condition or ''}; {self.step or ''}) {self.body}"
+    hint: str = ""
+    """A pragma, such as `unroll`."""
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Jump(Node):
+    keyword: str
+    """`break` or `continue`."""
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Region(Node):
+    """Code that a `Leave` with the same `label` goes to the end of, as `return` does."""
+
+    label: object
+    body: Block
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Leave(Node):
+    label: object
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Goto(Node):
+    """C's own, or its label. No pass follows it."""
+
+    name: str
+    is_label: bool = False
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Each(Node):
     """A loop whose iterations are dealt out to a team's members."""
 
@@ -226,46 +339,72 @@ class Each(Node):
     count: Node
     body: Block
 
-    def __str__(self) -> str:
-        return f"pxl_each({self.index.name}, {self.count}) {self.body}"
 
-
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Once(Node):
     body: Block
 
-    def __str__(self) -> str:
-        return f"pxl_once {self.body}"
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Add(Node):
+    """Adds safely to `place`, which is an element of a sum, a row or scratch."""
+
+    place: Node
+    value: Node
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Emit(Node):
+    channel: Node
+    value: Node
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class Fail(Node):
+    """Ends the task. With a `reason`, `code` is only a number to fill its `{}` with."""
+
+    code: Node
+    reason: str = ""
 
 
 @attrs.frozen(eq=False)
-class Jump(Node):
-    keyword: str
-    """`break`, `continue` or `return`."""
+class Helper:
+    """An ordinary function. It has no `body` if only the driver can read it."""
 
-    def __str__(self) -> str:
-        return self.keyword
-
-
-_COMPOUND = (Block, If, Switch, Loop, Each, Once)
-
-
-def root(place: Node) -> Variable | None:
-    """The variable that `place` is, or is a part of, or is reached through."""
-    while isinstance(place, Index | Field):
-        place = place.base
-    return place.variable if isinstance(place, Name) else None
+    only_reads: tuple[bool, ...]
+    """For each parameter, whether it points to `const` data."""
+    result: Variable = Variable("result", UNKNOWN)
+    parameters: tuple[Variable, ...] = ()
+    body: Node | None = None
 
 
-def changed(tree: Node) -> set[Variable]:
-    """The variables that are assigned in `tree`, wholly or in part, or have their address taken."""
-    places = (
-        node.target if isinstance(node, Assign) else node.place
-        for node in tree.walk()
-        if isinstance(node, Assign | Address)
-    )
-    return {variable for variable in map(root, places) if variable}
+@attrs.frozen(eq=False)
+class Task:
+    signature: Signature
+    scratch: tuple[Parameter, ...]
+    variables: Mapping[str, Variable]
+    """Those of its parameters, scratch and extents, by name."""
+    body: Block
+
+    @property
+    def arrays(self) -> tuple[Parameter, ...]:
+        return (*self.signature.parameters, *self.scratch)
+
+    @property
+    def is_team(self) -> bool:
+        return self.signature.kind == "team task"
 
 
-def mentioned(tree: Node) -> set[Variable]:
-    return {node.variable for node in tree.walk() if isinstance(node, Name)}
+def with_children(node: N, change: Callable[[Node], Node]) -> N:
+    """`node` with `change` applied to each child, in order."""
+    changes: dict[str, Any] = {}
+    for name in node.fields:
+        old = getattr(node, name)
+        if isinstance(old, Node):
+            if (new := change(old)) is not old:
+                changes[name] = new
+        elif type(old) is tuple:
+            parts = tuple([change(part) if isinstance(part, Node) else part for part in old])
+            if parts != old:
+                changes[name] = parts
+    return attrs.evolve(node, **changes) if changes else node

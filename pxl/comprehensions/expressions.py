@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pxl.compiler.elements import c_name
 from pxl.comprehensions.dtypes import BOOL, FLOAT, TYPES, DType, operand_type
 from pxl.comprehensions.formulas import index_name
 from pxl.comprehensions.programs import Program, Statement
 from pxl.comprehensions.ranges import as_formula
 from pxl.comprehensions.splitting import Split
 from pxl.comprehensions.syntax import Node
-from pxl.functions.elements import c_name
 
 OUT_OF_RANGE = 1
 DIVISION_BY_ZERO = 2

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pxl.compiler.elements import c_name
 from pxl.comprehensions.dtypes import widened
 from pxl.comprehensions.expressions import Expression, element, function_name, tensor_name
 from pxl.comprehensions.formulas import ZERO, index_name
@@ -17,7 +18,6 @@ from pxl.comprehensions.ranges import Range
 from pxl.comprehensions.schedules import contiguous_reduction, tiled_axes
 from pxl.comprehensions.splitting import Split
 from pxl.comprehensions.tiles import Tile, block
-from pxl.functions.elements import c_name
 
 _LONG_REDUCTION = 16  # from this length on, combining the members' results is worth its cost
 

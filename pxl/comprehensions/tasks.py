@@ -9,18 +9,19 @@ from importlib import resources
 
 import attrs
 
+from pxl.compiler.elements import c_name
+from pxl.compiler.extents import Extent
+from pxl.compiler.signature import Signature
 from pxl.comprehensions.expressions import tensor_name
 from pxl.comprehensions.formulas import SIZE
 from pxl.comprehensions.loops import Loops
 from pxl.comprehensions.programs import Program
 from pxl.comprehensions.schedules import fuse
 from pxl.comprehensions.splitting import split
-from pxl.functions.elements import c_name
-from pxl.functions.extents import Extent
 from pxl.functions.function import Function
 from pxl.functions.module import Module
-from pxl.functions.signature import Signature
-from pxl.functions.stages import Recipe, Stage
+from pxl.functions.recipe import Recipe
+from pxl.functions.stage import Stage
 
 # pxl picks the team's size from what it reads as the counts of pxl_each, but the real counts
 # depend on that size. So pxl, for which PXL_TEAM is not yet defined, is shown an estimate.

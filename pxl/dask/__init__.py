@@ -21,6 +21,7 @@ try:
 except ImportError as error:
     raise ImportError("pxl.dask needs Dask: install pxl's 'dask' extra") from error
 
+from pxl.compiler.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.dask.chunks import choose_chunks, rechunked, row_rank, with_whole_rows
 from pxl.dask.worker import MapOptions, Work, run_chunk
 from pxl.data.arguments import Scalar, as_array, check_array
@@ -29,7 +30,6 @@ from pxl.data.ragged import Ragged
 from pxl.engine.settings import make_settings
 from pxl.functions.function import Function, name_arguments
 from pxl.functions.shapes import Shapes
-from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.planning.sums import narrowed, summed
 
 __all__ = ["Map", "MapOptions", "map"]

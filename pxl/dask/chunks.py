@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import dask.array as da
 import numpy as np
 
+from pxl.compiler.signature import SPLIT, Parameter
+from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import Shape, Shapes
-from pxl.functions.signature import SPLIT, Parameter
-from pxl.functions.stages import Recipe
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -71,8 +71,7 @@ def _common_chunks(split: Mapping[Parameter, Any], tasks: Shape) -> Chunks:
 
 def _sees_task_numbers(recipe: Recipe) -> bool:
     """A run numbers its tasks consecutively. Failures alone can be renumbered afterwards."""
-    bodies = (stage.definition.body for stage in recipe.stages)
-    return bool(recipe.channels) or any(body and "pxl_task" in body.names for body in bodies)
+    return bool(recipe.channels) or any(s.definition.sees_its_number for s in recipe.stages)
 
 
 def _consecutive(chunks: Chunks) -> Chunks:

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pxl import sync
+from pxl.compiler.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.dask.chunks import row_rank
-from pxl.errors import KernelErrors, TaskError
+from pxl.errors import TaskError
 from pxl.files import cache_folder
 from pxl.functions.failures import task_error
 from pxl.functions.function import Function
 from pxl.functions.shapes import Shape
-from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
 from pxl.functions.windows import c_strides
 from pxl.planning.ledger import Messages
 from pxl.planning.sums import EXACT, widened
@@ -133,7 +133,7 @@ def run_chunk(
     numbers = sum(
         (p * step for p, step in zip(places, steps, strict=False)), np.full(len(failed), first)
     )
-    raise task_error(work.function.recipe, KernelErrors(numbers, failed.codes), None)
+    raise task_error(work.function.recipe, attrs.evolve(failed, tasks=numbers), None)
 
 
 def _writable(parameter: Parameter, chunk: Any) -> NDArray[Any]:

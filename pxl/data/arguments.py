@@ -11,13 +11,13 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.elements import is_lossless
+from pxl.compiler.signature import READ, SPLIT, WRITTEN, Parameter, Role
 from pxl.data.arrays import Resident
 from pxl.data.ragged import Ragged
 from pxl.data.stores import Store
 from pxl.data.wrappers import unwrap
-from pxl.functions.elements import is_lossless
 from pxl.functions.literals import NUMBERS, SEQUENCES, from_python
-from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
 
 _STRUCT_CODES = {"f4": "<f", "f8": "<d", "i4": "<i", "u4": "<I", "i8": "<q", "u8": "<Q"}
 

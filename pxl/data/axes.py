@@ -7,8 +7,8 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from pxl.compiler.signature import READ, SPLIT, Parameter
 from pxl.data.libraries import is_xarray
-from pxl.functions.signature import READ, SPLIT, Parameter
 
 
 def check_axis_names(parameters: Mapping[str, Parameter], values: Mapping[str, Any]) -> None:

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.elements import is_lossless
 from pxl.data.errands import holds_store_lock, with_h5py_lock
 from pxl.data.locks import data_lock, libraries_held, library_lock
-from pxl.functions.elements import is_lossless
 from pxl.functions.shapes import Shape
 
 T = TypeVar("T")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import attrs
 
+from pxl.compiler.signature import Role
 from pxl.engine import waiting
 from pxl.engine.brief import Finished, Precedent
 from pxl.engine.call import Call
@@ -17,7 +18,6 @@ from pxl.engine.settings import Settings
 from pxl.engine.sizing import check_fit
 from pxl.engine.stream import Stream
 from pxl.functions.function import Function, as_shape, place_arguments
-from pxl.functions.signature import Role
 from pxl.opencl.clusters import Cluster
 from pxl.planning.binder import Binder
 from pxl.planning.job import Job

@@ -16,6 +16,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from pxl.compiler.signature import SPLIT, Role
 from pxl.data.arguments import check_array
 from pxl.data.arrays import Resident, address
 from pxl.data.stores import Store
@@ -27,11 +28,10 @@ from pxl.engine.order import follow
 from pxl.engine.run import Touch
 from pxl.engine.settings import Settings
 from pxl.engine.signals import Signal
-from pxl.errors import Cancelled, KernelErrors, TaskError
+from pxl.errors import Cancelled, TaskError
 from pxl.functions.failures import task_error
 from pxl.functions.function import place_arguments
 from pxl.functions.shapes import infer_shapes
-from pxl.functions.signature import SPLIT, Role
 from pxl.planning.ledger import COMPLETED, QUEUED, Ledger
 
 MAX_REQUESTS = 4096
@@ -147,7 +147,7 @@ class Group(Call):
         for part in ledger.failures:
             at = part.tasks.searchsorted(task := ledger.first_task + request.task)
             if at < len(part) and part.tasks[at] == task:
-                own = KernelErrors(np.zeros(1, np.int64), part.codes[at : at + 1].copy())
+                own = attrs.evolve(part[at : at + 1], tasks=np.zeros(1, np.int64))
                 return task_error(recipe, own, None)
         return None
 

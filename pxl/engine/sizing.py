@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pxl.compiler.targets import Form
 from pxl.data.arrays import HostArray, Resident
-from pxl.functions.variants import Form
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.lanes import POLL_SECONDS
 from pxl.opencl.routes import Route

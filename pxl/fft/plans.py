@@ -9,14 +9,15 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pxl.compiler.elements import c_name
+from pxl.compiler.signature import Role
+from pxl.compiler.tokens import line_marker
 from pxl.fft.lengths import checked_length
+from pxl.fft.products import check_products
 from pxl.fft.source import Kind, Plan, generate
-from pxl.functions.definition import FFT_FILE
-from pxl.functions.elements import c_name
+from pxl.functions.c_code import FFT_FILE
 from pxl.functions.function import Function
 from pxl.functions.module import Module
-from pxl.functions.signature import Role
-from pxl.functions.tokens import line_marker
 
 
 class PlanOptions(TypedDict, total=False):
@@ -108,7 +109,5 @@ def _build(plan: Plan) -> Function:
                 f"parameters can only be inputs (in, whole or scalar), not '{parameter}'"
             )
     if plan.before or plan.after:
-        from pxl.fft.products import check_products  # only now, since it loads the parser
-
         check_products(plan, function.recipe.stages[0].definition)
     return function

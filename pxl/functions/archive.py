@@ -15,14 +15,16 @@ from typing import Any
 import attrs
 import numpy as np
 
+from pxl.compiler.elements import Element, check_identifier, device_dtype
+from pxl.compiler.extents import Extent
+from pxl.compiler.frontends.c.includes import check_size
+from pxl.compiler.signature import Parameter, Role, Signature
 from pxl.errors import BuildError
 from pxl.files import replacing
+from pxl.functions.c_code import CCode
 from pxl.functions.definition import Code, Definition
-from pxl.functions.elements import Element, check_identifier, device_dtype
-from pxl.functions.extents import Extent
-from pxl.functions.includes import check_size
-from pxl.functions.signature import Parameter, Role, Signature
-from pxl.functions.stages import Recipe, Stage
+from pxl.functions.recipe import Recipe
+from pxl.functions.stage import Stage
 
 VERSION = 1
 MAX_UNPACKED = 1 << 30
@@ -72,6 +74,7 @@ def load(path: Path) -> list[Recipe]:
 
 
 def _describe_code(code: Code) -> dict[str, Any]:
+    assert isinstance(code, CCode)
     types = {name: _describe_dtype(element.dtype) for name, element in code.types.items()}
     return {"text": code.text, "types": types, "options": code.options, "checked": code.checked}
 
@@ -95,12 +98,12 @@ def _code(file: zipfile.ZipFile, number: int, facts: dict[str, Any]) -> Code:
     for name in facts["types"]:
         check_identifier(name, "a type")
     types = {name: Element(name, device_dtype(_dtype(d))) for name, d in facts["types"].items()}
-    code = Code(facts["text"], types, tuple(map(str, facts["options"])), bool(facts["checked"]))
+    code = CCode(facts["text"], types, tuple(map(str, facts["options"])), bool(facts["checked"]))
     prefix = f"binaries/{number}/"
     code.binaries.update(
         {n.removeprefix(prefix): file.read(n) for n in file.namelist() if n.startswith(prefix)}
     )
-    _ = code.bodies
+    _ = code.tasks
     return code
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from pxl.compiler.signature import SPLIT, Parameter, Role, Signature
 from pxl.functions.function import Function
-from pxl.functions.signature import SPLIT, Parameter, Role, Signature
-from pxl.functions.stages import Recipe, Stage
+from pxl.functions.recipe import Recipe
+from pxl.functions.stage import Stage
 
 
 def chain(*functions: Function) -> Function:

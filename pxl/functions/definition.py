@@ -1,74 +1,82 @@
-"""One task or kernel, with the module text that it needs."""
+"""One task or kernel, and what has been learnt about it."""
 
 from __future__ import annotations
 
-import collections
+import abc
 import functools
-import hashlib
-import re
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 
-from pxl.files import read_cached, write_cached
-from pxl.functions.body import FORMS, Body
-from pxl.functions.elements import Element
-from pxl.functions.extents import Extent
-from pxl.functions.headers import Outline
-from pxl.functions.signature import Role, Signature
-from pxl.functions.source import Source
+from pxl.compiler import ir, trees
+from pxl.compiler.codegen.kernels import Surround, with_checks
+from pxl.compiler.extents import Extent
+from pxl.compiler.passes.effects import Effects, values_used
+from pxl.compiler.passes.writes import partly_written
+from pxl.compiler.signature import Role, Signature
 
-if TYPE_CHECKING:
-    from pxl.functions.analysis import Analysis
-
-FFT_FILE = "<fft>"
-"""What the source of a transform is called."""
-
-_LOOPS = frozenset({"for", "while", "goto"})
+Ask: TypeAlias = Callable[[str, Sequence[str]], Collection[str]]
+"""Has a driver build a source with these options, and gives the names of its kernels."""
 
 
 @attrs.frozen(eq=False)
-class Code:
-    """A module's text, headers and defines included, and all else that decides how it builds."""
+class Code(abc.ABC):
+    """Where some tasks come from, and all that decides how they build."""
 
-    text: str
-    types: Mapping[str, Element]
-    options: tuple[str, ...]
-    checked: bool
-    binaries: dict[str, bytes | Callable[[], bytes]] = attrs.field(factory=dict)
+    binaries: dict[str, bytes | Callable[[], bytes]] = attrs.field(factory=dict, kw_only=True)
     """Programs built so far, or ways to get them, by a key that covers source and driver."""
 
-    @functools.cached_property
+    @property
+    @abc.abstractmethod
     def digest(self) -> str:
-        facts = repr((self.text, sorted(self.types.items()), self.options, self.checked))
-        return hashlib.sha256(facts.encode()).hexdigest()
+        """Equal for the same code, in any process."""
 
-    @functools.cached_property
-    def outline(self) -> Outline:
-        return Outline(Source(self.text), self.types)
+    @abc.abstractmethod
+    def task(self, name: str) -> ir.Task | None:
+        """None for a plain kernel, whose body pxl leaves alone."""
 
-    @functools.cached_property
-    def bodies(self) -> dict[str, Body]:
-        """The body of each task. Raises `BuildError` if one misuses a form."""
-        outline = self.outline
-        tasks = {name: h for name, h in outline.headers.items() if h.signature.kind != "kernel"}
-        inside = {index for header in tasks.values() for index in header.body}
-        for index, token in enumerate(outline.source.tokens):
-            if token.text in FORMS and index not in inside:
-                raise token.error(f"{token.text} belongs in a task's body")
-        return {name: Body(outline, header) for name, header in tasks.items()}
+    def signature(self, name: str) -> Signature:
+        task = self.task(name)
+        assert task
+        return task.signature
 
-    @functools.cached_property
-    def mentions(self) -> collections.Counter[str]:
-        """How often each word occurs, which tells whether anything calls a kernel."""
-        source = self.outline.source
-        words = [token.text for token in source.tokens]
-        return collections.Counter([*words, *source.names_behind(set(words))])
+    def surround(self, name: str) -> Surround:
+        return Surround()
 
-    def __reduce__(self) -> tuple[type[Code], tuple[object, ...]]:
-        return Code, (self.text, dict(self.types), self.options, self.checked)
+    @property
+    def is_checked(self) -> bool:
+        return False
+
+    @property
+    def build_options(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def defined_names(self) -> set[str]:
+        """Those in its `surround` that could clash with another's in one program, and some more."""
+        return set()
+
+    @property
+    def depends_on_device(self) -> bool:
+        """Whether it can change when it is `settled`."""
+        return False
+
+    @property
+    def asks_for_settings(self) -> bool:
+        return False
+
+    def is_generated(self, name: str) -> bool:
+        """Whether pxl made the task, and made sure that it writes each output whole."""
+        return False
+
+    def doubtful_words(self, name: str) -> Collection[str] | None:
+        """If drivers may read the task in different ways: all that any of them could find in it."""
+        return None
+
+    def settled(self, settings: Mapping[str, int], ask: Ask | None) -> Code:
+        """As a driver reads it, once pxl has defined these macros."""
+        return self
 
 
 @attrs.frozen
@@ -84,89 +92,69 @@ class Definition:
 
     @property
     def signature(self) -> Signature:
-        return self.code.outline.headers[self.name].signature
+        return self.code.signature(self.name)
 
     @property
-    def body(self) -> Body | None:
-        """None for a plain kernel, whose body pxl leaves alone."""
-        return self.code.bodies.get(self.name)
+    def task(self) -> ir.Task | None:
+        return self.code.task(self.name)
 
-    @property
-    def is_generated(self) -> bool:
-        """Whether it is a comprehension or a transform, whose generators keep the promises."""
-        outline = self.code.outline
-        file = outline.source.tokens[outline.headers[self.name].start].file
-        return self.task_shape is not None or file == FFT_FILE
+    @functools.cached_property
+    def effects(self) -> Effects | None:
+        """None for a plain kernel, and for a task that drivers may read in different ways."""
+        if (task := self.task) is None or self.code.doubtful_words(self.name) is not None:
+            return None
+        with trees.deep():
+            return Effects(with_checks(task))
 
-    def analysis(self) -> Analysis:
-        from pxl.functions.analysis import analyse  # see `partly_written`
-
-        assert self.body
-        code = self.code
-        return analyse(code.outline, code.outline.headers[self.name], self.body.scratch, code.types)
+    def _may_have(self, *words: str) -> bool:
+        return not {"##", *words}.isdisjoint(self.code.doubtful_words(self.name) or ())
 
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:
-        """The outputs of which a task may leave a part as it was, or read one before writing it.
-
-        Raises `BuildError` if its answer surely depends on the team's size. What passes is cached,
-        since loading the parser would take a tenth of a short program's time.
-        """
-        outputs = frozenset(p.name for p in self.signature.having(Role.OUT))
-        if self.is_generated or not (outputs or self.signature.kind == "team task"):
+        """The outputs of which a task may leave a part as it was, or read one before writing it."""
+        if self.task is None or self.task_shape is not None or self.code.is_generated(self.name):
             return frozenset()
-        key = hashlib.sha256(repr((_rules(), self.code.digest, self.name)).encode()).hexdigest()
-        if (written := read_cached("analyses", key)) is None:
-            written = " ".join(self.analysis().fully_written()).encode()
-            write_cached("analyses", key, written)
-        return outputs.difference(written.decode().split())
-
-    def check_team(self) -> None:
-        if self.signature.kind == "team task":
-            _ = self.partly_written
-
-    def sees_other_tasks(self, extents: Collection[str]) -> bool:
-        """Whether generated code uses its tasks' number or index, as well as its own rows."""
-        if not (self.task_shape and (body := self.body)):
-            return False
-        text = " ".join(map(self.code.outline.source.text_at, body.span))
-        # It names the index, and takes a type from the number, even if it needs no values.
-        aliases = re.findall(r"(\w+) = pxl_task ;", text)
-        live = set(re.sub(r"__typeof__ \([^()]*\)|\w+ = pxl_task ;", "", text).split())
-        declared = {n for p in self.signature.parameters for e in p.extents for n in e.names}
-        used = {*extents, *live, *(body.names - set(text.split())), *declared}
-        counts = [count.name for count in self.task_shape]
-        return None in counts or not used.isdisjoint([*counts, *aliases, "pxl_task"])
+        if self.effects is None:
+            return frozenset(p.name for p in self.signature.having(Role.OUT))
+        with trees.deep():
+            return partly_written(self.task)
 
     @functools.cached_property
     def can_fail(self) -> bool:
-        if (body := self.body) is None:
-            return False
-        return self.code.checked or "pxl_fail" in body.names or body.may_miss_a_sum
+        if self.effects is None and self._may_have("pxl_fail", "pxl_add"):
+            return True
+        return bool(self.task) and (
+            self.code.is_checked or bool(self.effects and self.effects.can_fail)
+        )
 
-    @functools.cached_property
+    @property
     def has_loops(self) -> bool:
-        """Whether it, or any helper, has a loop other than `pxl_each`."""
-        source, bodies = self.code.outline.source, self.code.bodies.values()
-        others = {index for body in bodies if body is not self.body for index in body.span}
-        words = {token.text for index, token in enumerate(source.tokens) if index not in others}
-        words |= self.body.names if self.body else set()  # which has those in every `#if` branch
-        return not _LOOPS.isdisjoint(words | source.names_behind(words))
+        """Whether the time that a task takes can depend on its data and scalars."""
+        return self.effects is None or self.effects.has_loops
+
+    @property
+    def sees_its_number(self) -> bool:
+        return ir.TASK in self.effects.used if self.effects else self._may_have(ir.TASK.name)
+
+    def only_subscripts(self, name: str) -> bool:
+        """Whether it takes no pointer into this array, and so cannot tell how that is stored."""
+        return self.effects is not None and name not in self.effects.escaped
+
+    def sees_other_tasks(self, extents: Collection[str]) -> bool:
+        """Whether it uses how many tasks there are, or which it is, as well as its own rows."""
+        if not (self.task_shape and (task := self.task)):
+            return False
+        declared = {name for p in task.arrays for extent in p.extents for name in extent.names}
+        used = {*extents, *declared, *(variable.name for variable in values_used(task))}
+        counts = [count.name for count in self.task_shape]
+        return None in counts or not used.isdisjoint([*counts, ir.TASK.name])
 
     @functools.cached_property
     def extent_names(self) -> tuple[str, ...]:
         """Every named size that a call must settle."""
-        arrays = [*self.signature.parameters, *(self.body.scratch if self.body else ())]
+        arrays = task.arrays if (task := self.task) else self.signature.parameters
         extents = [e for p in arrays for e in p.extents] + [e for e, _ in self.requirements]
         return tuple(sorted({n for e in (*extents, *(self.task_shape or ())) for n in e.names}))
 
     def has(self, role: Role) -> bool:
         return bool(self.signature.having(role))
-
-
-@functools.cache
-def _rules() -> str:
-    """Changes with the code that reads a body, so that no cache outlives a fix to that."""
-    here = Path(__file__).parent
-    files = sorted([*here.glob("*.py"), *here.with_name("compiler").rglob("*.py")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from pxl.compiler.codegen.kernels import Kernel
+from pxl.compiler.codegen.wrapper import Argument
+from pxl.compiler.signature import Role, Signature
+from pxl.compiler.targets import Target
 from pxl.functions.literals import snapshot
-from pxl.functions.lowering import Kernel, lower
+from pxl.functions.lowering import lower
+from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import Shape, Shapes, infer_shapes
-from pxl.functions.signature import Role, Signature
-from pxl.functions.stages import Recipe
-from pxl.functions.teams import Target
 from pxl.functions.variants import narrow_inputs, stage_variants
 from pxl.functions.windows import element_strides, find_windows
-from pxl.functions.wrapper import Argument
 
 
 class ArraySpec(NamedTuple):
@@ -107,7 +108,7 @@ class Function:
         variants = stage_variants(
             self.recipe, shapes, windows, narrow_inputs(self.recipe, arrays, windows)
         )
-        pairs = zip(self.recipe.stages, variants, strict=True)
+        pairs = zip(self.recipe.kernels, variants, strict=True)
         return [
             lower(stage.definition, variant, target or Target()) for stage, (variant, _) in pairs
         ]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pxl.functions.elements import c_name
-from pxl.functions.signature import Parameter, Role
+from pxl.compiler.elements import c_name
+from pxl.compiler.signature import Parameter, Role
 
 NUMBERS = (bool, int, float, complex)
 SEQUENCES = (list, tuple, range)

@@ -12,13 +12,14 @@ from typing import Any, Self, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pxl.compiler.elements import Element, builtin, check_identifier, device_dtype
+from pxl.compiler.frontends.c.includes import flatten, read_source
+from pxl.compiler.tokens import line_marker
 from pxl.functions import archive
-from pxl.functions.definition import Code, Definition
-from pxl.functions.elements import Element, builtin, check_identifier, device_dtype
+from pxl.functions.c_code import CCode
+from pxl.functions.definition import Definition
 from pxl.functions.function import Function
-from pxl.functions.includes import flatten, read_source
-from pxl.functions.stages import Recipe
-from pxl.functions.tokens import line_marker
+from pxl.functions.recipe import Recipe
 
 
 class ModuleOptions(TypedDict, total=False):
@@ -43,8 +44,8 @@ class Module(Mapping[str, Function]):
         defines: Macros, as if each had a `#define` at the top.
         options: Build options for the driver. `-D` and `-I` are understood.
         types: More element types: numpy scalar types or records, by the name the code uses.
-        checked: For debugging: fail a task that indexes outside an extent, or leaves an output
-            unwritten.
+        checked: For debugging: fail a task that indexes outside an extent, divides an integer by
+            zero, or reads or leaves what it has not written. Show the driver's warnings too.
 
     Raises:
         BuildError: A header or a use of the `pxl_*` forms is wrong.
@@ -78,7 +79,7 @@ class Module(Mapping[str, Function]):
         text = line_marker("<defines>", 1) + "".join(_define(*pair) for pair in macros.items())
         text += flatten(source, name, Path(name).parent, folders)
         elements = {alias: _element(alias, dtype) for alias, dtype in (types or {}).items()}
-        self._adopt(Code(text, elements, tuple(passed), checked))
+        self._adopt(CCode(text, elements, tuple(passed), checked))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Unpack[ModuleOptions]) -> Self:
@@ -110,14 +111,12 @@ class Module(Mapping[str, Function]):
         """The tasks and kernels, in the source's order."""
         return list(self._functions.values())
 
-    def _adopt(self, code: Code) -> None:
-        _ = code.bodies  # so that misuse is reported now, rather than at the first call
+    def _adopt(self, code: CCode) -> None:
+        _ = code.tasks  # so that misuse is reported now, rather than at the first call
         self._functions = {
             n: Function(Recipe.of(Definition(code, n))) for n in code.outline.headers
         }
         self._unusable = code.outline.unusable
-        for function in self._functions.values():
-            function.recipe.stages[0].definition.check_team()
 
     def __getitem__(self, name: str) -> Function:
         if name in self._unusable:

@@ -9,9 +9,10 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from pxl.functions.extents import Extent, is_compiled
-from pxl.functions.signature import SPLIT, WRITTEN, Parameter, Role
-from pxl.functions.stages import Recipe, Stage
+from pxl.compiler.extents import Extent, is_compiled
+from pxl.compiler.signature import SPLIT, WRITTEN, Parameter, Role
+from pxl.functions.recipe import Recipe
+from pxl.functions.stage import Stage
 
 Shape: TypeAlias = tuple[int, ...]
 

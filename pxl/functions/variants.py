@@ -2,65 +2,23 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
-from pxl.functions.elements import Element, c_name, device_dtype
-from pxl.functions.extents import is_compiled
+from pxl.compiler.elements import Element, c_name, device_dtype
+from pxl.compiler.extents import is_compiled
+from pxl.compiler.signature import SPLIT, Role
+from pxl.compiler.targets import Form, Layout, Variant
+from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import RAGGED, Shapes
-from pxl.functions.signature import SPLIT, Role
-from pxl.functions.stages import Recipe
+from pxl.functions.stage import Stage
 from pxl.functions.windows import Window
 
+_FEW_TASKS, _LONG_ROW = 16, 1 << 14
 _MIN_LINE = 32  # tasks along the last axis, from which a launch is worth a dimension of its own
-
-
-class Form(enum.Enum):
-    """How a kernel finds a task's part of an array."""
-
-    ROWS = enum.auto()
-    TEMPORARY = enum.auto()  # rows again, but counted from the launch's first task
-    WINDOW = enum.auto()
-    RAGGED = enum.auto()
-    WHOLE = enum.auto()
-
-
-@attrs.frozen
-class Layout:
-    """How one array reaches the kernel. A stride of `None` is passed at run time."""
-
-    form: Form
-    offset: bool = False
-    task_strides: tuple[int | None, ...] = ()
-    row_strides: tuple[int | None, ...] | None = None
-    """None where rows are contiguous."""
-    stored_as: str | None = None
-    """A narrower type that the kernel widens as it reads."""
-
-
-@attrs.frozen(cache_hash=True)
-class Variant:
-    """With a definition and a target, this decides the generated code."""
-
-    extents: tuple[tuple[str, int], ...]
-    layouts: tuple[tuple[str, Layout], ...]
-    wide: bool = False
-    """Whether an index within one array may need more than 32 bits."""
-    long_lines: bool = False
-    """Whether windows have several task axes, and a long last one."""
-    chained: bool = False
-    lifted: bool = False
-    skips_failed: bool = False
-    """Whether an earlier stage can fail. Its rows are then unfinished, and must not be used."""
-    marks_failed: bool = False
-    """Whether this stage can fail, and must tell a later one."""
-    team: int | None = None
-    group: int | None = None
 
 
 def narrow_inputs(
@@ -88,10 +46,22 @@ def stage_variants(
     resident: Collection[str] = (),
     longest_row: int = 0,
 ) -> list[tuple[Variant, dict[str, int]]]:
-    """Each stage's variant, and the extents and strides that it takes at run time."""
+    """Each kernel's variant, and the extents and strides that it takes at run time."""
     tasks = next((window.tasks for window in windows.values()), ())
     result: list[tuple[Variant, dict[str, int]]] = []
-    for stage, sizes, fan in zip(recipe.stages, shapes.extents, shapes.fans, strict=True):
+    extents = dict(zip(recipe.stages, shapes.extents, strict=True))
+    fans = dict(zip(recipe.stages, shapes.fans, strict=True))
+    if ragged := [
+        s
+        for s in recipe.stages
+        for n, _ in s.parameters
+        if n in recipe.temporaries and RAGGED in shapes.rows[n]
+    ]:
+        raise ValueError(
+            f"ragged rows cannot pass from '{ragged[0].definition.name}' to another stage"
+        )
+    for stage in recipe.kernels:
+        sizes, fan, definition = stage.sizes(extents), _fan(stage, fans), stage.definition
         values = {name: size for name, size in sizes.items() if not is_compiled(name)}
         values |= {f"pxl_axis{axis}": size for axis, size in enumerate(tasks)} | {"pxl_fan": fan}
         layouts, largest = [], max(sizes.values(), default=0)
@@ -107,10 +77,6 @@ def stage_variants(
                 gaps = None if window.rows_are_contiguous else _compiled(window.row_strides)
                 layout = Layout(Form.WINDOW, True, _compiled(window.task_strides), gaps)
             elif name in recipe.temporaries:
-                if RAGGED in row:
-                    raise ValueError(
-                        f"ragged rows cannot pass from '{stage.definition.name}' to another stage"
-                    )
                 layout = Layout(Form.TEMPORARY)
             elif RAGGED in row:
                 layout = Layout(Form.RAGGED, offset=True)
@@ -123,16 +89,27 @@ def stage_variants(
             extents=tuple(
                 (name, size) for name, size in sorted(sizes.items()) if is_compiled(name)
             ),
-            layouts=tuple(layouts) if stage.definition.body else (),
-            wide=largest >= 2**31 - 2**16 and stage.definition.body is not None,
+            layouts=tuple(layouts) if definition.task else (),
+            wide=largest >= 2**31 - 2**16 and definition.task is not None,
             long_lines=len(tasks) > 1 and tasks[-1] >= _MIN_LINE,
-            chained=len(recipe.stages) > 1,
+            chained=len(recipe.kernels) > 1,
             lifted=stage.lift > 0,
             skips_failed=any(earlier.marks_failed for earlier, _ in result),
-            marks_failed=stage.definition.can_fail and stage is not recipe.stages[-1],
+            marks_failed=definition.can_fail and stage is not recipe.kernels[-1],
+            few_tasks=math.prod(shapes.tasks) * fan < _FEW_TASKS
+            and largest > _LONG_ROW
+            and definition.has_loops
+            and definition.task is not None,
+            counts_from_zero=definition.task_shape is not None,
         )
         result.append((variant, values))
     return result
+
+
+def _fan(stage: Stage, fans: Mapping[Stage, int]) -> int:
+    while stage.parts:
+        stage = min(stage.parts, key=lambda part: part.lift)
+    return fans[stage]
 
 
 def _compiled(strides: tuple[int, ...]) -> tuple[int | None, ...]:

@@ -12,9 +12,9 @@ from typing import Any
 
 import attrs
 
+from pxl.compiler.signature import Parameter, Role
+from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import RAGGED, Shape, Shapes
-from pxl.functions.signature import Parameter, Role
-from pxl.functions.stages import Recipe
 
 
 def boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[slice, ...]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+import warnings
 from collections.abc import Callable, Sequence
 
 import pyopencl as cl
@@ -15,6 +16,7 @@ from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.private import BareProgram, build_program, new_program
 
 _MAX_IN_MODULE = 256
+_PXL_OWN_LINE = re.compile(r"<(\w+\.cl|pxl[^>]*)>|pxl_|\.h\W*:\d+.*-Wpsabi|^\d+ warning")
 
 
 def build(
@@ -22,13 +24,15 @@ def build(
     source: str,
     options: Sequence[str],
     binaries: dict[str, bytes | Callable[[], bytes]],
+    warns: bool = False,
 ) -> tuple[BareProgram, bool]:
     """The built program, and whether a binary spared the compiler.
 
     `binaries` are a module's own, and gain this one. pyopencl's `Program.build` is passed over
     because it warns about clean builds, waits on stale lock files, and trusts damaged entries.
+    If it `warns`, the driver's warnings about the user's own lines become Python's.
     """
-    quiet = [] if "-Werror" in options else ["-w"]
+    quiet = [] if warns or "-Werror" in options else ["-w"]
     flags = " ".join([*quiet, *options, *device.build_options]).encode()
     key = hashlib.sha256(repr((device.identity, source, flags)).encode()).hexdigest()
     if device.orders_launches:
@@ -40,7 +44,7 @@ def build(
     binary = binaries.get(key) if whole else None
     if not isinstance(binary, bytes):
         binary = read_cached("programs", key) if on_disk else None
-    if binary:
+    if binary and not warns:
         with contextlib.suppress(cl.Error):  # the source is still there
             program = new_program(device.context, device.slices, [binary])
             build_program(program, flags)
@@ -57,10 +61,10 @@ def build(
                 ) from None
             if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
                 raise
-            log = str(program.get_build_info(device.slices[0], cl.program_build_info.LOG))
-            raise BuildError(
-                f"{_tidy(_follow_line_markers(log, source))}\n(building for {device})"
-            ) from None
+            raise BuildError(f"{_log(program, device, source)}\n(building for {device})") from None
+        for line in _log(program, device, source).splitlines() if warns else ():
+            if "warning" in line and not _PXL_OWN_LINE.search(line):
+                warnings.warn(line, stacklevel=1)
 
     def fetch() -> bytes:
         with reporting("fetching a program's binary"):
@@ -71,6 +75,18 @@ def build(
     if on_disk:
         write_cached("programs", key, fetch())
     return program, False
+
+
+def kernel_names(device: Device, source: str, options: Sequence[str]) -> list[str]:
+    """Those that a source has, once the driver has settled each `#if`."""
+    program, _ = build(device, source, options, {})
+    with reporting("listing a program's kernels"):
+        return str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")
+
+
+def _log(program: BareProgram, device: Device, source: str) -> str:
+    log = str(program.get_build_info(device.slices[0], cl.program_build_info.LOG))
+    return _tidy(_follow_line_markers(log, source))
 
 
 def _follow_line_markers(log: str, source: str) -> str:

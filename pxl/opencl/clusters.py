@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl as cl
 
+from pxl.compiler.targets import Target
 from pxl.data.arrays import Host
-from pxl.functions.teams import Target
 from pxl.opencl.choice import choose
 from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.in_place import InPlaceLane

@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import pyopencl as cl
 
+from pxl.compiler.targets import Target
 from pxl.errors import DeviceError
-from pxl.functions.teams import Target
 from pxl.opencl.loader import offering_installed_drivers
 from pxl.opencl.private import survive_a_broken_cache
 

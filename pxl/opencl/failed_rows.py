@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.signature import Role
+from pxl.compiler.targets import Form
 from pxl.data.arrays import HostArray, Resident, read_items, write_items
-from pxl.functions.signature import Role
-from pxl.functions.variants import Form
 from pxl.opencl.lanes import Lane
 from pxl.planning.job import Job
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
+from pxl.compiler.codegen.geometry import Geometry
 from pxl.functions.shapes import Shape
 from pxl.functions.windows import boxes
 from pxl.opencl.routes import Route, Step
@@ -42,9 +43,19 @@ def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> li
     if geometry.exact:
         return [((n,), (group,), (at,)) for at, n, group in _whole_groups(0, count, teams)]
     groups = min(-(-count // teams), geometry.max_groups or count)
+    if geometry.lanes > 1:
+        groups = _shares(route, geometry, groups, count)
     if team == 1:
         return [((groups * teams,), (teams,), None)]
     return [((groups * team, teams), (team, teams), None)]
+
+
+def _shares(route: Route, geometry: Geometry, most: int, count: int) -> int:
+    """How many work-items share tasks that have explicit vectors. Each has enough to be worth it."""
+    if route.brief_tasks:
+        return min(most, -(-count // route.brief_tasks))
+    filled = count // geometry.lanes if geometry.is_across else count
+    return min(most, max(filled, route.cluster.compute_units))
 
 
 def _round_then_rest(size: Shape) -> list[Launch]:

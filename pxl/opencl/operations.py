@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
+from pxl.compiler.targets import Form
 from pxl.data.arrays import Resident, has_bools
-from pxl.functions.variants import Form
 from pxl.opencl.lanes import Lane
 from pxl.opencl.private import read_buffer, set_bytes, write_buffer
 from pxl.opencl.staged import DIRECT_FROM

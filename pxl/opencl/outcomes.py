@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pxl.functions.elements import Element
-from pxl.functions.teams import Total
+from pxl.compiler.codegen.geometry import Total
+from pxl.compiler.elements import Element
 from pxl.opencl.operations import Operation, Recording, set_memory, set_number
 from pxl.opencl.programs import Program
 from pxl.planning.job import Job

@@ -11,10 +11,11 @@ from collections.abc import Callable, Hashable
 import attrs
 import pyopencl as cl
 
+from pxl.compiler.codegen.kernels import Kernel
+from pxl.compiler.targets import Variant
 from pxl.functions.definition import Definition
-from pxl.functions.lowering import Kernel, lower
-from pxl.functions.variants import Variant
-from pxl.opencl.builds import build
+from pxl.functions.lowering import lower
+from pxl.opencl.builds import build, kernel_names
 from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.launch_order import enqueue_in_order
 from pxl.opencl.private import BareProgram
@@ -90,16 +91,17 @@ class ProgramCache:
 
     def _build(self, definition: Definition, variant: Variant, device: Device) -> Program:
         """A kernel whose work-group is compiled in is built again if that proves too large."""
-        target = device.target
+        target, ask = device.target, functools.partial(kernel_names, device)
         while True:
-            program = self._load(definition, lower(definition, variant, target), device)
+            program = self._load(definition, lower(definition, variant, target, ask), device)
             geometry, limit = program.kernel.geometry, program.max_group
             if geometry is None or geometry.flexible or geometry.team * geometry.teams <= limit:
                 return program
             target = attrs.evolve(target, max_group=limit, max_team=min(target.max_team, limit))
 
     def _load(self, definition: Definition, kernel: Kernel, device: Device) -> Program:
-        built, stored = build(device, kernel.source, kernel.options, definition.code.binaries)
+        code = definition.code
+        built, stored = build(device, kernel.source, kernel.options, code.binaries, code.is_checked)
         with self._lock:
             self.hits += stored
             self.builds += not stored

@@ -10,15 +10,15 @@ from importlib import resources
 
 import attrs
 
+from pxl.compiler.codegen.geometry import Total
+from pxl.compiler.codegen.statuses import FAILURES
+from pxl.compiler.elements import c_name
+from pxl.compiler.signature import Role
+from pxl.compiler.targets import Form, Variant
 from pxl.functions.definition import Definition
-from pxl.functions.elements import c_name
 from pxl.functions.lowering import fill
 from pxl.functions.module import Module
-from pxl.functions.signature import Role
-from pxl.functions.stages import Stage
-from pxl.functions.teams import Total
-from pxl.functions.variants import Form, Variant
-from pxl.functions.wrapper import FAILURES
+from pxl.functions.stage import Stage
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.programs import Program, ProgramCache
 from pxl.planning.pace import Pace
@@ -39,8 +39,8 @@ class Step:
     keys: tuple[str, ...]
     fan: int
     marks_failed: bool
-    workspace: tuple[tuple[str, int, bool], ...]
-    """Its own buffers: the key, the bytes for each task, and whether they start as zeros."""
+    workspace: tuple[tuple[str, int], ...]
+    """Its own buffers: the key, and the bytes for each task."""
 
 
 class Route:
@@ -51,24 +51,29 @@ class Route:
         self.fixed: dict[str, bytes] = {}
         self.steps: list[Step] = []
         self.totals: dict[str, Total] = {}
+        self.reasons: list[str] = []
+        """Why its tasks can fail, by the number in their status."""
         recipe, rows, target = plan.recipe, plan.shapes.rows, cluster.target
         for number, (stage, (variant, values)) in enumerate(
-            zip(recipe.stages, plan.stages, strict=True)
+            zip(recipe.kernels, plan.stages, strict=True)
         ):
-            if stage.definition.body:
+            if stage.definition.task:
                 team = tuning.team_size if stage.definition.signature.kind == "team task" else None
                 variant = attrs.evolve(variant, team=team, group=tuning.group_size)
             program = cache.get(stage.definition, variant, cluster.device)
-            kernel, fan = program.kernel, plan.shapes.fans[number]
+            kernel, fan = program.kernel, values["pxl_fan"]
+            values = values | {"pxl_first_reason": len(self.reasons)}
+            self.reasons += kernel.reasons
             keys = _keys(stage, number, [argument.name for argument in kernel.arguments], values)
             for argument, key in zip(kernel.arguments, keys, strict=True):
                 if argument.name in values:
                     self.fixed[key] = struct.pack(
                         "q" if argument.type == "long" else "i", values[argument.name]
                     )
-            workspace = [(name, size * fan, False) for name, size in kernel.workspace]
-            workspace += [
-                (f"pxl_{n}_written", math.prod(rows[stage.names[n]]), True) for n in kernel.watched
+            sizes = dict(variant.extents) | values
+            workspace = [
+                (name, fan * p.element.size * max(math.prod(e.value(sizes) for e in p.extents), 1))
+                for name, p in kernel.workspace
             ]
             self.steps.append(Step(program, keys, fan, variant.marks_failed, tuple(workspace)))
             if kernel.geometry:
@@ -76,14 +81,17 @@ class Route:
                     stage.names[name]: total for name, total in kernel.geometry.totals.items()
                 }
         self.temporaries = {
-            name: math.prod(rows[name]) * p.element.size for name, p in recipe.temporaries.items()
+            name: math.prod(rows[name]) * p.element.size
+            for stage in recipe.kernels
+            for name, p in stage.parameters
+            if name in recipe.temporaries
         }
-        self.widest_fan = max(*plan.shapes.fans, 1)
+        self.widest_fan = max(1, *(step.fan for step in self.steps))
         self.fill = max(
             -(-fill(step.program.kernel, target) // max(step.fan, 1)) for step in self.steps
         )
         self.scratch_bytes = sum(self.temporaries.values()) + sum(
-            size for s in self.steps for _, size, _ in s.workspace
+            size for s in self.steps for _, size in s.workspace
         )
         self.piece = 2**62
         """How many tasks go through all the stages before the next ones start."""
@@ -104,7 +112,7 @@ class Route:
         self.brief_tasks = 0
         """So many tasks, whatever their data, take less time than waking a second core does."""
         shapes = [(step.program.kernel.geometry, step.fan) for step in self.steps]
-        widths = [fan * g.team * g.rounds for g, fan in shapes if g and g.rounds is not None]
+        widths = [fan * g.members * g.rounds for g, fan in shapes if g and g.rounds is not None]
         if len(widths) == len(shapes) and not self.has_loops:
             self.brief_tasks = _BRIEF_ELEMENTS // max(sum(widths), 1)
         self.inline_tasks = self.brief_tasks if cluster.device.runs_inline else 0

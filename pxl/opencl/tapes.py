@@ -15,12 +15,11 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from pxl.compiler.codegen.statuses import FAILURES, decode
+from pxl.compiler.elements import Element
+from pxl.compiler.targets import Form
 from pxl.data.arguments import Local
 from pxl.data.arrays import Resident
-from pxl.errors import KernelErrors
-from pxl.functions.elements import Element
-from pxl.functions.variants import Form
-from pxl.functions.wrapper import FAILURES
 from pxl.opencl.failed_rows import blank_failed_rows
 from pxl.opencl.lanes import Lane
 from pxl.opencl.launches import Launch, launches
@@ -43,7 +42,7 @@ from pxl.planning.plan import Plan
 from pxl.planning.sums import wide_total
 from pxl.profiling.events import Kind
 
-_CODE = Element("int", np.dtype(np.int32))
+_STATUS = Element("long", np.dtype(np.int64))
 _MAX_MESSAGES = 2**31
 _MAX_TAPES = 128
 
@@ -148,9 +147,9 @@ class Tape:
         for name, total, memory in self._totals:
             sums[name] = None if memory is None else wide_total(total, memory)
         if self._failures and (count := self._failures.count()[0]):
-            tasks, codes = self._failures.read(count, first)
+            tasks, statuses = self._failures.read(count, first)
             tasks, places = np.unique(tasks, return_index=True)  # several parts of a row may fail
-            failures = KernelErrors(tasks, codes[places])
+            failures = decode(tasks, statuses[places], self.route.reasons)
         return Outcome(sums, messages, failures)
 
     def _rerun_until_messages_fit(self, job: Job, arrays: list[Any]) -> list[tuple[Mailbox, int]]:
@@ -254,7 +253,7 @@ class Tape:
         self._failures = None
         if plan.recipe.can_fail:
             most = len(recording.tasks) * route.widest_fan
-            self._failures = Mailbox(recording, -1, FAILURES, _CODE, most)
+            self._failures = Mailbox(recording, -1, FAILURES, _STATUS, most)
         for mailbox in filter(None, [*self._mailboxes, self._failures]):
             fetches += mailbox.fetches
         self._has_outcome = bool(self._totals or self._mailboxes or self._failures)
@@ -291,10 +290,8 @@ class Tape:
         failed = None
         for number, step in enumerate(self.route.steps):
             ports = self._step_ports[number]
-            for index, (key, size, zeroed) in enumerate(step.workspace):
-                wanted.append(
-                    ((number, index), ports.get(key, ()), size, zeroed or job.clears_scratch)
-                )
+            for index, (key, size) in enumerate(step.workspace):
+                wanted.append(((number, index), ports.get(key, ()), size, job.clears_scratch))
             if failed:  # the tasks that failed in an earlier stage skip this one
                 wanted.append((failed, ports.get("pxl_skipped", ()), 4, False))
             if step.marks_failed:

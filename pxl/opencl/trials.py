@@ -7,6 +7,7 @@ The child leaves what it builds in pxl's cache or the driver's, so building it a
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 import queue
@@ -18,9 +19,10 @@ from typing import IO, Any
 
 import attrs
 
+from pxl.compiler.codegen.kernels import Kernel
 from pxl.errors import BuildError, Error
-from pxl.functions.lowering import Kernel, lower
-from pxl.opencl.builds import build
+from pxl.functions.lowering import lower
+from pxl.opencl.builds import build, kernel_names
 from pxl.opencl.drivers import Device, all_devices
 from pxl.planning.plan import Plan
 from pxl.planning.tuning import Tuning
@@ -78,9 +80,10 @@ class Trials:
 
     def _kernels(self, tuning: Tuning) -> Iterator[Kernel]:
         team_size = self._default.team_size or tuning.team_size
-        for stage, (variant, _) in zip(self._plan.recipe.stages, self._plan.stages, strict=True):
+        ask = functools.partial(kernel_names, self._device)
+        for stage, (variant, _) in zip(self._plan.recipe.kernels, self._plan.stages, strict=True):
             variant = attrs.evolve(variant, team=team_size, group=tuning.group_size)
-            yield lower(stage.definition, variant, self._device.target)
+            yield lower(stage.definition, variant, self._device.target, ask)
 
     def _try(self, kernel: Kernel) -> None:
         if not self._child and not self._unavailable:

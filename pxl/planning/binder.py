@@ -11,15 +11,15 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.signature import RETURNED, SPLIT, Parameter, Role
+from pxl.compiler.targets import Form
 from pxl.data.arguments import Scalar, as_array
 from pxl.data.arrays import MALLOC_ALIGNMENT, HostArray, Resident, address, flat_view, zeros_maker
 from pxl.data.axes import check_axis_names
 from pxl.data.overlap import is_same_memory
 from pxl.data.ragged import Ragged
+from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import Shape
-from pxl.functions.signature import RETURNED, SPLIT, Parameter, Role
-from pxl.functions.stages import Recipe
-from pxl.functions.variants import Form
 from pxl.planning.job import Job
 from pxl.planning.plan import Operand, Plan, make_plan
 

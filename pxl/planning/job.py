@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.targets import Form
 from pxl.data.arguments import Scalar
 from pxl.data.arrays import Resident
-from pxl.functions.variants import Form
 from pxl.planning.plan import Operand, Plan
 
 _LAST_TASK = 2**63 - 1

@@ -139,11 +139,7 @@ class Ledger:
 
     @property
     def kernel_errors(self) -> KernelErrors:
-        if not (parts := sorted(self.failures, key=lambda part: part.tasks[0])):
-            return KernelErrors()
-        return KernelErrors(
-            np.concatenate([p.tasks for p in parts]), np.concatenate([p.codes for p in parts])
-        )
+        return KernelErrors.joined(sorted(self.failures, key=lambda part: part.tasks[0]))
 
     def progress(self, run_id: int = 0) -> Progress:
         # First, so that a reader without the lock never sees more done than issued.

@@ -10,14 +10,15 @@ from typing import Any
 import attrs
 import numpy as np
 
+from pxl.compiler.signature import READ, SPLIT, WRITTEN, Parameter, Role
+from pxl.compiler.targets import Form, Variant
 from pxl.data.arguments import Local, check_array
 from pxl.data.arrays import Resident, address, has_bools, is_direct
 from pxl.data.ragged import Ragged
 from pxl.data.stores import Store
+from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import RAGGED, Shape, Shapes, infer_shapes
-from pxl.functions.signature import READ, SPLIT, WRITTEN, Parameter, Role
-from pxl.functions.stages import Recipe
-from pxl.functions.variants import Form, Variant, narrow_inputs, stage_variants
+from pxl.functions.variants import narrow_inputs, stage_variants
 from pxl.functions.windows import Window, element_strides, find_windows
 
 SMALL_BYTES = 256 << 10

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pxl.functions.teams import Total
+from pxl.compiler.codegen.geometry import Total
 
 EXACT = np.dtype([("low", np.uint64), ("high", np.int64)])
 """A 128-bit integer, for a total that is only a part of the whole and so must not be narrowed."""

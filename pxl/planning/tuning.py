@@ -8,6 +8,7 @@ import json
 
 import attrs
 
+from pxl.compiler.extents import is_compiled
 from pxl.files import cache_folder, replacing
 from pxl.planning.plan import Plan
 
@@ -32,7 +33,10 @@ def tuning_key(plan: Plan, device: str) -> str:
     """Names a function, with its compiled extents, on a device."""
     facts = (
         plan.recipe.digest,
-        [variant.extents for variant, _ in plan.stages],
+        [
+            tuple(p for p in sorted(sizes.items()) if is_compiled(p[0]))
+            for sizes in plan.shapes.extents
+        ],
         bool(plan.resident),
         device,
     )

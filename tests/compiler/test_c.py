@@ -2,15 +2,22 @@
 
 import textwrap
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import pxl
+from pxl.compiler.codegen.printer import show
 
 pytestmark = pytest.mark.short
 
 
+def only(source):
+    return pxl.Module(source)["f"]
+
+
 def tree(source):
-    return pxl.Module(source)["f"].recipe.stages[0].definition.analysis().tree
+    return only(source).recipe.stages[0].definition.task.body
 
 
 def test_the_printed_form():
@@ -21,24 +28,122 @@ def test_the_printed_form():
         pxl_each(i, N) tile[i] = TWICE(x[i]) > 1 ? (float)k : -1.5f;
         pxl_once for (int i = 0; i < N; i++) if (i) y->x += tile[i]; else continue;
     }"""
-    assert str(tree(source)) == textwrap.dedent("""\
+    assert show(tree(source)) == textwrap.dedent("""\
         {
-            uint k = 0x10u;
+            __attribute__ ( ( unused ) ) private const uint k = 0x10u;
             pxl_each(i, N) {
-                (tile[i] = (((2 * x[i]) > 1) ? ((float)k) : (-1.5f)));
+                tile[i] = 2 * x[i] > 1 ? (float)k : -1.5f;
             }
             pxl_once {
-                for (int i = 0; (i < N); (i++)) {
-                    if (i) {
-                        (y[0].x += tile[i]);
-                    } else {
-                        continue;
+                {
+                    int i = 0;
+                    for (; i < N; i++) {
+                        if (i) {
+                            y[0].x += tile[i];
+                        } else {
+                            continue;
+                        }
                     }
                 }
             }
         }""")
 
 
-@pytest.mark.parametrize("body", ["end: goto end;", "__typeof__(x) z;", "*y = = 1;", "enum { A };"])
-def test_what_the_tree_cannot_hold_is_left_to_the_driver(body):
-    assert tree(f"task f(in int x, out int *y) {{ {body} }}") is None
+@pytest.mark.parametrize(
+    ("expression", "kind"),
+    [
+        ("c + c", "int"),
+        ("u + 1", "uint"),
+        ("u + 1L", "long"),
+        ("0x80000000", "uint"),
+        ("2147483648", "long"),
+        ("c << 1L", "int"),
+        ("x * 2", "float"),
+        ("x * 2.0", "double"),
+        ("x > 1 && c", "bool"),
+        ("c ? x : u", "float"),
+        ("abs(c)", "uchar"),
+        ("fmax(x, 1)", "float"),
+        ("z.y * M_PI", "double"),
+        ("table[c] + halved(u)", "double"),
+        ("unheard_of(x)", ""),
+    ],
+)
+def test_types_follow_c(expression, kind):
+    source = f"""typedef double real; constant real table[] = {{1, 2}};
+    float halved(int k) {{ return k / 2.0f; }}
+    task f(in char c, in uint u, in float x, in float2 z) {{ {expression}; }}"""
+    assert tree(source).statements[0].type.name == kind
+
+
+EXTRAS = """
+#define CAT(a, b) a##b
+#define XCAT(a, b) CAT(a, b)
+#define SUM(first, ...) (first + total(__VA_ARGS__))
+#define LARGER(a, b) ({ __typeof__(a) one = (a), two = (b); one > two ? one : two; })
+#define NAMED(x) #x
+#define FAIL_IF(test) if (test) pxl_fail(1)
+#define abs(v) abs((v) - 1)
+typedef struct { int a, b[2]; } Pair;
+enum { SIX = 6 };
+int total(int a, int b) { return a + b; }
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "int v1 = x; *y = XCAT(v, CAT(, 1)) + 2 + 2;",
+        "*y = SUM(x, 1, 3);",
+        "*y = LARGER(x, 0) + 4;",
+        "*y = x + sizeof(NAMED(a+b));",
+        "FAIL_IF(x < 0); *y = abs(x) + 5;",
+        "int k = 0; again: k++; if (k < 4) goto again; *y = x + k;",
+        "enum { A = 3, B }; *y = x + B;",
+        "typedef long wide; wide w = x, *p = &w; *y = *p + 4;",
+        "Pair p = {.b = {1, 4}, .a = x}; *y = p.a + p.b[1];",
+        "int Pair = x; *y = Pair * 1 + 4;",
+        "struct { int x, y; } r; r.x = x; r.y = 4; *y = r.x + r.y;",
+        "*y = (int2)(x, 4).x + (int4)(4).w;",
+        "*y = x + (int[]){SIX, 4}[1];",
+        "*y = x; switch (x) { case 1: ; int t; default: t = 4; *y += t; }",
+        "*y = x;\n#pragma unroll 2\nfor (int i = 0, j = 4; i < j; i++) ++*y;",
+        "*y = x ?: 9; *y += 4;",
+        "*y = x - -4 + 'a' - 97 + 0 * 010;",
+        "volatile int v = x; int a[2] __attribute__((aligned(16))) = {4}; *y = v + a[0] + a[1];",
+        "\n#if __OPENCL_VERSION__ > 100 && __has_attribute(aligned)\n*y = x + 4;\n#endif\n",
+    ],
+)
+def test_what_drivers_accept_keeps_its_meaning(rt, body):
+    x = np.arange(1, 40, dtype=np.int32)
+    assert_array_equal(rt.map(only(f"{EXTRAS}task f(in int x, out int *y) {{ {body} }}"))(x), x + 4)
+
+
+def test_scratch_is_sized_as_the_driver_reads_it(rt):
+    f = only("""
+        #ifdef CL_VERSION_1_0
+        #define TILE 64
+        #else
+        #define TILE 16
+        #endif
+        team task f(in float x[N], out float y[N]) {
+            pxl_scratch(float, a, TILE); pxl_scratch(float, b, TILE);
+            pxl_each(i, TILE) a[i] = x[i];
+            pxl_each(i, TILE) b[i] = -x[i];
+            pxl_each(i, TILE) y[i] = a[TILE - 1 - i] - b[i];
+        }""")
+    x = np.random.default_rng(0).random((50, 64), "f4")
+    assert_array_equal(rt.map(f)(x), x[:, ::-1] + x)
+
+
+def test_a_syntax_error_has_its_line(rt):
+    with pytest.raises(pxl.BuildError, match=r"^<source>:2: there is a syntax error"):
+        only("team task f(out int *y) {\n pxl_once *y = = 1; }")
+    with pytest.raises(pxl.BuildError, match=r"<source>\W*:2"):
+        rt.map(only("task f(in int x, out int *y) {\n *y = = 1; }"))([1])
+
+
+def test_a_long_sum_and_a_long_chain_of_branches(rt):
+    chain = "".join(f"if (x == {k}) *y = {2 * k}; else " for k in range(300))
+    f = only(f"task f(in int x, out int *y) {{ {chain} *y = x{' + 1' * 600}; }}")
+    assert rt.map(f)([7, 299, 300]).tolist() == [14, 598, 900]

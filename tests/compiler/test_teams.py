@@ -79,4 +79,4 @@ def test_refused_with_the_line_and_what_to_write(body, advice):
     ],
 )
 def test_accepted(body):
-    assert build(body)["f"].recipe.stages[0].definition.analysis().tree
+    assert build(body)["f"].recipe.stages[0].definition.effects

@@ -121,7 +121,8 @@ def test_macros_count_only_where_the_driver_must_agree(before, body, proved):
 
 def test_huge_and_deep_code_is_given_up_quickly():
     doubling = "".join(f"#define M{n + 1} (M{n} + M{n})\n" for n in range(60))
-    assert not is_proved("float *y", "*y = M60;", f"#define M0 1\n{doubling}")
+    with pytest.raises(pxl.BuildError, match="too long once its macros are expanded"):
+        is_proved("float *y", "*y = M60;", f"#define M0 1\n{doubling}")
     assert not is_proved("float *y", "*y = " + "1 + " * 20_000 + "1;")
     squares = "".join(f"const int v{n + 1} = v{n} * v{n} + k;" for n in range(200))
     assert not is_proved("float y[W]", f"const int v0 = W; {squares} y[v200] = 0;")
@@ -210,14 +211,3 @@ def test_what_is_proved_holds_in_random_programs():
             names["run"](row := Row(n), n, m, lambda p=odds, r=program.random: r.random() < p)
             assert row.strays or (len(row) == n and not row.is_read_early), source
     assert proved > 100
-
-
-def test_a_proof_is_cached_for_its_own_source_and_only_while_it_is_whole(tmp_path, monkeypatch):
-    monkeypatch.setenv("PXL_CACHE_DIR", str(tmp_path))
-    assert not is_proved("float *y", "if (k) *y = 1;")
-    (entry,) = (tmp_path / "analyses").iterdir()
-    made = entry.stat().st_ino
-    assert not is_proved("float *y", "if (k) *y = 1;") and entry.stat().st_ino == made
-    assert is_proved("float *y", "*y = 1;")
-    entry.write_bytes(entry.read_bytes() + b"y")  # as if it said that all of y is written
-    assert not is_proved("float *y", "if (k) *y = 1;")

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pxl
-from pxl.functions.extents import Extent
+from pxl.compiler.extents import Extent
 
 f32 = np.float32
 
@@ -167,8 +167,8 @@ ONE_MEMBER = "would take only one member out of"
         ("pxl_scratch(int, more, n);", "must be compiled in"),
         ("pxl_scratch(int, x, 4);", "needs a new name"),
         ("pxl_each(i, N) pxl_add(&b[0], 1);", "32 or 64 bits"),
-        ("pxl_once COUNT;", "not in a macro"),
-        ("pxl_once BUMP;", "not in a macro"),
+        ("COUNT;", EVERY_MEMBER),
+        ("pxl_once BUMP;", "only be given to pxl_add"),
         ("barrier(CLK_LOCAL_MEM_FENCE);", "the team forms"),
         ("pxl_once", "expected a statement"),
     ],
@@ -184,6 +184,7 @@ def test_what_would_depend_on_the_teams_size_is_refused(body, message):
         "float first = y[0] * *z, v = peek(y) + vload2(0, y).x + LARGER(y[0], 1);",
         "int k = 0; if (y[0]) ++k; k = abs(k & *z);",
         "float v = pxl_sum(*(y + 1)) + fabs(*y); SET(v, y[0]);",
+        "pxl_once COUNT;",
         "global float *p = y + 1; pxl_each(i, N - 1) p[i] = 1;",
         "pxl_each(i, N) { for (;;) break; do { break; } while (1); switch (i) { case 0: break; } }",
         "pxl_each(i, N) { int k; SEARCH(k); TIMES(j, 3) { break; } if (i) continue; }",
@@ -198,7 +199,7 @@ def test_what_would_not_is_accepted(body):
 
 def test_a_sum_is_found_however_its_address_is_written(rt):
     f = only("task f(in int k, sum long bins[B]) { pxl_add(k + bins, 1); }")
-    assert "pxl_atomic_add(k + bins" in f.source(spec(9), extents={"B": 4})
+    assert "pxl_atomic_add((&bins[" in f.source(spec(9), extents={"B": 4})
     keys = np.arange(100_000, dtype=np.int32) % 4
     assert_array_equal(rt.map(f, extents={"B": 4})(keys), [25_000] * 4)
 

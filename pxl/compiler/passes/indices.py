@@ -9,10 +9,10 @@ from fractions import Fraction
 
 import attrs
 
-from pxl.compiler import ir
+from pxl.compiler import ir, trees, types
 from pxl.compiler.polynomials import ONE, ZERO, Atom, Polynomial, Region
 
-_INTEGERS = {"int", "uint", "long", "ulong", "size_t", "unsigned", "unsigned int", "unsigned long"}
+_INTEGERS = {*trees.SIGNED, types.UINT, types.ULONG}
 _SIZE_FUNCTIONS = ("min", "max", "PXL_MIN", "PXL_MAX")
 
 
@@ -46,16 +46,18 @@ class Counter:
 
 
 class Indices:
-    """Follows a walk through one tree."""
+    """Follows a walk through one tree. If `is_strict`, it allows for values that wrap around."""
 
-    def __init__(self, tree: ir.Node) -> None:
-        self._changed = ir.changed(tree)
+    def __init__(self, tree: ir.Node, is_strict: bool = False) -> None:
+        self._integers = set(trees.SIGNED) if is_strict else _INTEGERS
+        self._is_strict = is_strict
+        self._changed = trees.changed(tree)
         self._values: dict[ir.Variable, Polynomial] = {}
         self._open: list[Counter] = []
         self._numbers = itertools.count()
 
     def declare(self, node: ir.Declare) -> None:
-        if node.variable not in self._changed and node.variable.type in _INTEGERS:
+        if node.variable not in self._changed and node.variable.type in self._integers:
             self._values[node.variable] = (node.value and self.value(node.value)) or self._unknown()
 
     def _unknown(self) -> Polynomial:
@@ -63,18 +65,24 @@ class Indices:
         return Polynomial.of(Atom(f"#{next(self._numbers)}", False, loops))
 
     def value(self, node: ir.Node) -> Polynomial | None:
+        if node.type not in self._integers and node.type != types.UNKNOWN:
+            return None
         match node:
             case ir.Literal(value=int(number)):
                 return Polynomial.of(number)
             case ir.Name(variable=variable):
-                if variable.storage is ir.Storage.SIZE:
+                if variable.storage is ir.Storage.SIZE and variable is not ir.TASK:
                     return Polynomial.of(Atom(variable.name, True))
-                is_fixed = variable not in self._changed and variable.type in _INTEGERS
+                is_fixed = variable not in self._changed and variable.type in self._integers
                 if variable not in self._values and is_fixed:  # a scalar parameter
                     return Polynomial.of(Atom(variable.name))
                 return self._values.get(variable)
-            case ir.Cast(type=kind, value=value) if kind in _INTEGERS:
-                return self.value(value)
+            case ir.Cast(kind, value):
+                narrows = value.type == types.LONG and kind != types.LONG
+                return None if narrows and self._is_strict else self.value(value)
+            case ir.Within(index, wraps=wraps):
+                known = self.value(index)
+                return None if wraps and not (known and self.is_at_least(known, ZERO)) else known
             case ir.Operation(operator="-", operands=(operand,)):
                 return (known := self.value(operand)) and -known
             case (
@@ -90,7 +98,7 @@ class Indices:
         key = f"#{next(self._numbers)}"
         atom = Atom(key, False, frozenset({key}))
         if isinstance(loop, ir.Each):
-            count = self.value(loop.count)
+            count = self.value(_unless_empty(loop.count))
             return Counter(loop.index, atom, ZERO, count, 1) if count else None
         match loop.condition, loop.step:
             case (
@@ -98,14 +106,15 @@ class Indices:
                 ir.Assign(
                     ir.Name(variable=stepped), "+" | "-" as sign, ir.Literal(value=int(step))
                 ),
-            ) if stepped is index and step and index.type in _INTEGERS:
+            ) if stepped is index and step and index.type in self._integers:
                 pass
             case _:
                 return None
-        first, stop = self._first_value(loop, index), self.value(bound)
+        first = self._first_value(loop, index)
+        stop = self.value(_unless_empty(bound) if (first, test) == (ZERO, "<") else bound)
         upwards = sign == "+"
         tests = ("<", "<=") if upwards else (">", ">=")
-        if not (first and stop) or test not in tests or index in ir.changed(loop.body):
+        if not (first and stop) or test not in tests or index in trees.changed(loop.body):
             return None
         if test == tests[1]:
             stop += ONE if upwards else -ONE
@@ -118,7 +127,7 @@ class Indices:
                     variable is index
                 ):
                     return self.value(value) if value else None
-            if index in ir.changed(node):
+            if index in trees.changed(node):
                 break
         return None
 
@@ -147,6 +156,14 @@ class Indices:
             else:
                 return False
         return margin.is_surely_not_negative
+
+
+def _unless_empty(count: ir.Node) -> ir.Node:
+    """A loop of `max(n, 0)` iterations has those of a loop of `n`."""
+    match count:
+        case ir.Call("PXL_MAX", (inner, ir.Literal(value=0))):
+            return inner
+    return count
 
 
 def _combine(operator: str, a: Polynomial, b: Polynomial) -> Polynomial | None:

@@ -13,10 +13,8 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pxl.compiler import ir
-from pxl.compiler.forms import COMBINATIONS
+from pxl.compiler import ir, trees, types
 from pxl.compiler.polynomials import TooComplex
-from pxl.errors import BuildError
 
 _MAX_STEPS = 100_000
 
@@ -41,7 +39,7 @@ _SAME, _UNKNOWN = _Value(), _Value(_Spread.UNKNOWN)
 
 def check_teams(body: ir.Block) -> None:
     """Raises `BuildError`, with what to write instead."""
-    with contextlib.suppress(TooComplex, RecursionError):
+    with contextlib.suppress(TooComplex):
         _Walk().on(body)
 
 
@@ -51,7 +49,7 @@ class _Walk:
         self._block: ir.Each | ir.Once | None = None
         self._control = _SAME
         """What decides whether the walk's place is reached."""
-        self._jumped = {"break": _SAME, "continue": _SAME, "return": _SAME}
+        self._jumped: dict[object, _Value] = {}
         """What has decided on the jumps that could have passed over this place."""
         self._steps = 0
 
@@ -72,11 +70,34 @@ class _Walk:
                 self._values[variable] = self.on(value)
             case ir.Assign():
                 return self._assign(node)
-            case ir.Address(place) if (lent := ir.root(place)) and lent.storage is ir.Storage.LOCAL:
+            case ir.Address(place) if (
+                lent := trees.root(place)
+            ) and lent.storage is ir.Storage.LOCAL:
                 self._values[lent] = _UNKNOWN
                 return _UNKNOWN
-            case ir.Call():
-                return self._call(node)
+            case ir.Call() | ir.Opaque(is_inert=False):
+                for part in node.children:  # an array is lent by its name alone
+                    if isinstance(part, ir.Name) and (
+                        _is_array(part) or isinstance(node, ir.Opaque)
+                    ):
+                        self._values[part.variable] = _UNKNOWN
+                return _worst([self.on(part) for part in node.children])
+            case ir.Opaque():
+                pass
+            case ir.Combine():
+                self._combine(node)
+            case ir.Add() | ir.Emit():
+                values = [self.on(part) for part in node.children]
+                _check(
+                    _worst([*values, self._reach]), node, f"this pxl_{type(node).__name__.lower()}"
+                )
+            case ir.Fail() if not isinstance(self._block, ir.Each):
+                _check(self._reach, node, "whether the task fails")
+            case ir.Goto():
+                raise TooComplex
+            case ir.Region(label, body):
+                with self._catching(label):
+                    self.on(body)
             case ir.If(test, one, other) | ir.Operation("?", (test, one, other)):
                 return self._branches(self.on(test), [one, other])
             case ir.Operation("&&" | "||", (test, one)):
@@ -88,10 +109,10 @@ class _Walk:
                 self._loop(node)
             case ir.Each() | ir.Once():
                 self._enter(node)
-            case ir.Jump(keyword):
-                self._jumped[keyword] = self._reach
+            case ir.Jump(label) | ir.Leave(label):
+                self._jumped[label] = self._reach
             case _:
-                return _worst([self.on(child) for child in node.children()])
+                return _worst([self.on(child) for child in node.children])
         return _SAME
 
     @property
@@ -99,37 +120,26 @@ class _Walk:
         return _worst([self._control, *self._jumped.values()])
 
     def _assign(self, node: ir.Assign) -> _Value:
-        variable, value = ir.root(node.target), self.on(node.value)
+        variable, value = trees.root(node.target), self.on(node.value)
         is_whole = isinstance(node.target, ir.Name)
         old = self.on(node.target) if node.operator or not is_whole else _SAME
         new = _worst([value, old, self._reach])
         if variable and variable.storage is ir.Storage.SHARED:
             _check(new, node, f"what is stored in '{variable.name}'")
-        elif variable and (is_whole or "*" not in variable.type):
+        elif variable and (is_whole or not _is_pointer(variable.type)):
             if is_whole and node.operator in ("", "+", "-"):
                 new = new._replace(start=old.start if node.operator else value.start)
             self._values[variable] = new
         return new
 
-    def _call(self, node: ir.Call) -> _Value:
-        for argument in node.arguments:  # an array is lent by its name alone
-            if isinstance(argument, ir.Name) and "[]" in argument.variable.type:
-                self._values[argument.variable] = _UNKNOWN
-        values = [self.on(argument) for argument in node.arguments]
-        if node.name in COMBINATIONS:
-            _check(self._reach, node, f"whether a member comes to this {node.name}")
-            if node.name == "pxl_sum" and values[0].start:
-                raise BuildError(
-                    f"{node.at}: every member would add its own {values[0].start} to this pxl_sum, "
-                    "so the answer would depend on the team's size: start from 0, and add "
-                    f"{values[0].start} to the result"
-                )
-            return _SAME
-        if node.name in ("pxl_add", "pxl_emit"):
-            _check(_worst([*values, self._reach]), node, f"this {node.name}")
-        elif node.name == "pxl_fail" and not isinstance(self._block, ir.Each):
-            _check(self._reach, node, "whether the task fails")
-        return _worst(values)
+    def _combine(self, node: ir.Combine) -> None:
+        start = [self.on(operand) for operand in node.operands][0].start
+        _check(self._reach, node, f"whether a member comes to this pxl_{node.how}")
+        if node.how == "sum" and start:
+            raise node.at.error(
+                f"every member would add its own {start} to this pxl_sum, so the answer would "
+                f"depend on the team's size: start from 0, and add {start} to the result"
+            )
 
     def _branches(self, test: _Value, branches: list[ir.Node | None]) -> _Value:
         before, outer, ends, values = self._values, self._control, [], [test]
@@ -159,7 +169,7 @@ class _Walk:
         form = "pxl_each" if isinstance(node, ir.Each) else "pxl_once"
         _check(self._reach, node, f"whether a member comes to this {form}")
         inner = {each.variable for each in node.body.walk() if isinstance(each, ir.Declare)}
-        assigned = {v for v in ir.changed(node.body) - inner if v.storage is ir.Storage.LOCAL}
+        assigned = {v for v in trees.changed(node.body) - inner if v.storage is ir.Storage.LOCAL}
         unknown, before = _set_in_parts(node.body), dict(self._values)
         if isinstance(node, ir.Each):
             _check(self.on(node.count), node, "the count of this pxl_each")
@@ -182,10 +192,19 @@ class _Walk:
                 self._values[variable] = _Value(_Spread.FIRST, variable.name)
 
     @contextlib.contextmanager
-    def _catching(self, keyword: str) -> Iterator[None]:
-        outer = self._jumped[keyword]
+    def _catching(self, label: object) -> Iterator[None]:
+        outer = self._jumped.get(label, _SAME)
         yield
-        self._jumped[keyword] = outer
+        self._jumped[label] = outer
+
+
+def _is_pointer(kind: types.Type) -> bool:
+    return isinstance(kind, types.Array) and kind.length is None
+
+
+def _is_array(node: ir.Node) -> bool:
+    is_local = isinstance(node, ir.Name) and node.variable.storage is ir.Storage.LOCAL
+    return is_local and isinstance(node.type, types.Array) and not _is_pointer(node.type)
 
 
 def _worst(values: list[_Value]) -> _Value:
@@ -210,14 +229,13 @@ def _merged(
 
 def _set_in_parts(body: ir.Block) -> set[ir.Variable | None]:
     """The variables that may get a whole new value without any one assignment showing it."""
-    found = {ir.root(node.place) for node in body.walk() if isinstance(node, ir.Address)}
+    found = {trees.root(node.place) for node in body.walk() if isinstance(node, ir.Address)}
     for node in body.walk():
         if isinstance(node, ir.Assign) and not (node.operator or isinstance(node.target, ir.Name)):
-            if (variable := ir.root(node.target)) not in ir.mentioned(node.value):
+            if (variable := trees.root(node.target)) not in trees.mentioned(node.value):
                 found.add(variable)
         elif isinstance(node, ir.Call):
-            names = (a.variable for a in node.arguments if isinstance(a, ir.Name))
-            found |= {variable for variable in names if "[]" in variable.type}
+            found |= {trees.root(argument) for argument in node.arguments if _is_array(argument)}
     return found
 
 
@@ -232,7 +250,7 @@ def _check(value: _Value, node: ir.Node, what: str) -> None:
         remedy = "only the member in a pxl_once has set it, so compute it outside that block"
     else:
         return
-    raise BuildError(
-        f"{node.at}: {what} depends on '{value.source}', of which each member has its own, so the "
+    raise node.at.error(
+        f"{what} depends on '{value.source}', of which each member has its own, so the "
         f"answer would depend on the team's size: {remedy}"
     )

@@ -7,6 +7,7 @@ output unproved. A task that fails need write nothing, since the runtime fills i
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +15,11 @@ from typing import TypeAlias
 
 import attrs
 
-from pxl.compiler import ir
+from pxl.compiler import ir, trees
+from pxl.compiler.elements import Element
 from pxl.compiler.passes.indices import Counter, Indices
 from pxl.compiler.polynomials import ONE, ZERO, Polynomial, Region, TooComplex
+from pxl.compiler.signature import Role
 
 _Written: TypeAlias = frozenset[Region] | None
 """None where the walk cannot come."""
@@ -31,37 +34,49 @@ class _Unproved(Exception):
 
 
 @attrs.frozen
-class Output:
+class _Output:
     variable: ir.Variable
     extents: Sequence[ir.Node]
-    parts: Sequence[Iterable[str]] = ((),)
+    parts: Sequence[Iterable[str]]
     """For each field or lane of an element, the names that it has."""
 
 
-def writes_all(body: ir.Block, output: Output) -> bool:
-    try:
-        walk = _Walk(body, output)
-        walk.leave(walk.on(body, frozenset()))
-    except (_Unproved, TooComplex, RecursionError):
-        return False
-    return True
+def partly_written(task: ir.Task) -> frozenset[str]:
+    """The outputs of which a task may leave a part as it was, or read one before writing it."""
+    found = set()
+    for parameter in task.signature.having(Role.OUT):
+        variable = task.variables[parameter.name]
+        output = _Output(variable, trees.lengths(variable), _parts(parameter.element))
+        try:
+            walk = _Walk(task.body, output)
+            walk.finish(walk.on(task.body, frozenset()))
+        except (_Unproved, TooComplex):
+            found.add(parameter.name)
+    return frozenset(found)
+
+
+def _parts(element: Element) -> list[tuple[str, ...]]:
+    if element.dtype.names:
+        return [(name,) for name in element.dtype.names]
+    # The spare lane of a 3-vector counts, since only a store of the whole can fill it.
+    count = 2 if element.dtype.kind == "c" else element.lanes
+    return [("xyzw"[k : k + 1], f"s{k:x}", f"S{k:X}") for k in range(count)]
 
 
 class _Walk:
-    def __init__(self, body: ir.Block, output: Output) -> None:
+    def __init__(self, body: ir.Block, output: _Output) -> None:
         self._indices, self._output = Indices(body), output
         self._strides = [Polynomial.of(len(output.parts))]  # the row's size, then that of each axis
         for extent in reversed(output.extents):
             if (size := self._indices.value(extent)) is None:
                 raise _Unproved
             self._strides.insert(0, size * self._strides[0])
-        if not output.extents:
-            self._strides *= 2
         self._whole = Region(ZERO).along(ONE, self._strides[0])
-        self._jumps: dict[str, list[_Written]] = {"break": [], "continue": []}
+        self._jumps: dict[object, list[_Written]] = collections.defaultdict(list)
         self._is_checking, self._steps = True, 0
+        self._opened: dict[object, bool] = {}  # for each region: whether a checking walk did that
 
-    def leave(self, written: _Written) -> None:
+    def finish(self, written: _Written) -> None:
         self._need(self._whole, written)
 
     def on(self, node: ir.Node, written: _Written) -> _Written:
@@ -71,10 +86,12 @@ class _Walk:
         if written is None:
             return None
         match node:
-            case ir.Block(statements):
-                for each in statements:
-                    written = self.on(each, written)
-                return written
+            case ir.Goto():
+                raise _Unproved
+            case ir.Region(label, body):
+                self._opened[label] = self._is_checking
+                with self._catching(label) as exits:
+                    return self._meet([self.on(body, written), *exits])
             case ir.Declare(_, value):
                 written = self.on(value, written) if value else written
                 self._indices.declare(node)
@@ -92,11 +109,9 @@ class _Walk:
             case ir.Once(body):
                 with self._catching("continue") as skipped:
                     return self._meet([self.on(body, written), *skipped])
-            case ir.Jump("return"):
-                self.leave(written)
-                return None
-            case ir.Jump(keyword):
-                self._jumps[keyword].append(written)
+            case ir.Jump(label) | ir.Leave(label):
+                if self._opened.get(label, self._is_checking) == self._is_checking:
+                    self._jumps[label].append(written)
                 return None
         return self._expression(node, written)
 
@@ -109,8 +124,8 @@ class _Walk:
                 if operator:
                     return self.on(target, written)
                 return self._add(self._region(target), self._subscripts(target, written))
-            case ir.Call("pxl_add", (ir.Address(place), value)) if self._is_output(place):
-                return self.on(place, self.on(value, written))
+            case ir.Opaque(is_inert=True):
+                return written
             case ir.Call(name, (value, offset, pointer)) if self._is_output(pointer) and (
                 store := _VECTOR_STORE.fullmatch(name)
             ):
@@ -123,9 +138,9 @@ class _Walk:
             case ir.Name() | ir.Index() | ir.Field() if self._is_output(node):
                 self._need(self._region(node) or self._whole, written)
                 return self._subscripts(node, written)
-        for child in node.children():
+        for child in node.children:
             written = self.on(child, written)
-        return None if isinstance(node, ir.Call) and node.name == "pxl_fail" else written
+        return None if isinstance(node, ir.Fail) else written
 
     def _switch(self, node: ir.Switch, written: _Written) -> _Written:
         before, falling = self.on(node.value, written), None
@@ -180,15 +195,15 @@ class _Walk:
         return written
 
     @contextlib.contextmanager
-    def _catching(self, keyword: str) -> Iterator[list[_Written]]:
-        outer, self._jumps[keyword] = self._jumps[keyword], []
-        yield self._jumps[keyword]
-        self._jumps[keyword] = outer
+    def _catching(self, label: object) -> Iterator[list[_Written]]:
+        outer, self._jumps[label] = self._jumps[label], []
+        yield self._jumps[label]
+        self._jumps[label] = outer
 
     # Places.
 
     def _is_output(self, place: ir.Node) -> bool:
-        return ir.root(place) is self._output.variable
+        return trees.root(place) is self._output.variable
 
     def _subscripts(self, place: ir.Node, written: _Written) -> _Written:
         while isinstance(place, ir.Index | ir.Field):

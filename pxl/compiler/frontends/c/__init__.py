@@ -1,0 +1,1 @@
+"""The C dialect: from text, through macros and headers, to the tree."""
