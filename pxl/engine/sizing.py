@@ -87,11 +87,13 @@ def suits_caller(job: Job, route: Route, wanted: int | None, blocks: bool, strea
     """Whether all of `job` is one brief batch, with so little to copy that its caller can do it.
 
     A caller that `blocks` can take more than an event loop can. One that `streams` overlaps each
-    batch with its neighbours, and so gains nothing by cutting it up.
+    batch with its neighbours, and so gains nothing by cutting it up. It need not wait for a long
+    batch, so even on an event loop it launches one, and the kernel starts a thread hop sooner.
     """
     plan, pace, cluster = job.plan, route.pace, route.cluster
     count, stretch = plan.count, 2 if streams else 1
-    if not 0 < pace.per_task * count < (stretch * BATCH_SECONDS if blocks else LOOP_SECONDS):
+    longest = stretch * BATCH_SECONDS if blocks or streams else LOOP_SECONDS
+    if not 0 < pace.per_task * count < longest:
         return False
     most = wanted or stretch * pace.size
     if (count > most or count > pace.ceiling or count > route.max_tasks) and not plan.launch:
@@ -105,7 +107,7 @@ def suits_caller(job: Job, route: Route, wanted: int | None, blocks: bool, strea
         return True
     room = min(_STREAMED_BYTES if streams else _CALL_BYTES, cluster.budget // 32)
     if route.scratch_bytes and (
-        (count > route.piece and not streams)  # going from piece to piece can block
+        (count > route.piece and not (streams and blocks))  # going from piece to piece can block
         or route.scratch_bytes * min(count, route.piece) > max(cluster.chunk, room)
     ):
         return False
