@@ -24,7 +24,7 @@ class InPlaceLane(Lane):
 
     def __init__(self, device: Device, cluster: int, raw: cl.Device, number: int) -> None:
         super().__init__(device, cluster, raw, number)
-        self.mirrors_below = 0 if device.takes_pointers else 32 << 10
+        self.mirrors_below = (8 if device.takes_pointers else 32) << 10
         self.as_argument = (
             cl.SVM
             if device.takes_pointers
