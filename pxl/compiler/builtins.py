@@ -45,7 +45,8 @@ _ROUGH = re.compile(
 _CONVERSION = re.compile(r"(?:convert|as)_([a-z]+)(_sat)?(_rt[ezpn])?")
 _CONSTANTS = {
     FLOAT: r"INFINITY|NAN|MAXFLOAT|HUGE_VALF|FLT_(MAX|MIN|EPSILON)|M_\w+_F",
-    DOUBLE: r"HUGE_VAL|DBL_(MAX|MIN|EPSILON)|M_(E|LOG2E|LOG10E|LN2|LN10|([12]_)?(SQRT)?PI(_[24])?|SQRT(1_)?2)",
+    DOUBLE: r"HUGE_VAL|DBL_(MAX|MIN|EPSILON)"
+    r"|M_(E|LOG2E|LOG10E|LN2|LN10|([12]_)?(SQRT)?PI(_[24])?|SQRT(1_)?2)",
     INT: r"(INT|U?SHRT|[US]?CHAR)_(MAX|MIN)|true|false",
     UINT: "UINT_MAX",
     LONG: "LONG_M(AX|IN)",

@@ -239,6 +239,8 @@ def constant(node: ir.Node, values: Mapping[ir.Variable, int]) -> int | None:
             return value
         case ir.Name(variable):
             return values.get(variable)
+        case ir.Operation("-", (inner,)) if types.common(inner.type) in SIGNED:
+            return (known := constant(inner, values)) and -known
         case ir.Cast(kind, inner) if kind in SIGNED:
             known = constant(inner, values)
             return known if known is not None and (kind == LONG or abs(known) < 2**31) else None

@@ -51,7 +51,7 @@ def launches(route: Route, plan: Plan, step: Step, count: int, start: int) -> li
 
 
 def _shares(route: Route, geometry: Geometry, most: int, count: int) -> int:
-    """How many work-items share tasks that have explicit vectors. Each has enough to be worth it."""
+    """How many work-items share tasks that have explicit vectors: each must be worth it."""
     if route.brief_tasks:
         return min(most, -(-count // route.brief_tasks))
     filled = count // geometry.lanes if geometry.is_across else count

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from pxl.compiler import ir, trees, types
+from pxl.compiler import ir, trees
 from pxl.compiler.elements import Element, builtin
 from pxl.compiler.passes.effects import Effects, is_short
 from pxl.compiler.signature import Parameter, Role
@@ -19,6 +19,7 @@ _HELD_BYTES = 128  # of registers for each member
 _OWN_ELEMENTS = 8 << 20  # in all the work-items' own copies of a sum
 _STACK_BYTES = 128 << 10  # of scratch, for a work-item that has a core to itself
 _SHARES = 16  # of a launch for each core, which evens out their loads
+_COPIED_NODES = 400
 _SHORT_ROW = 32  # below this, a vector is better filled with several tasks
 
 
@@ -74,6 +75,8 @@ class Geometry:
     """Whether those lanes are neighbouring tasks, rather than the members of one."""
     shares_task: bool = False
     """Whether these tasks are parts of one task of a chain."""
+    has_two_copies: bool = False
+    """Whether the task is short enough to be compiled again for vectors that are not full."""
 
     @property
     def members(self) -> int:
@@ -97,8 +100,7 @@ def vector_shapes(
     if variant.team and variant.team not in (1, 8, 16) and target.max_team > 1:
         return
     # Two registers at a time keep a core busy while one waits for a result.
-    kinds = {node.type for node in task.body.walk()}
-    lanes = 8 if target.simd <= (8 if types.DOUBLE in kinds else 4) else 16
+    lanes = 16 if target.simd >= 8 else 8
     width = _width(effects, variant, sizes)
     along = [Vectors(variant.team if variant.team in (8, 16) else lanes)]
     if not (task.is_team and effects.passes) or variant.team == 1:
@@ -197,7 +199,7 @@ def fit(
     is_uneven = _is_ragged(variant) or scatters or effects.adds_to_rows
     scalar = team == 1 and (has_vectors or is_uneven or _has_own_vectors(effects))
     shape = (team, teams, flexible, exact, scalar, in_subgroup, max_groups, place, totals, rounds)
-    return Geometry(*shape, held, *vectors, variant.lifted)
+    return Geometry(*shape, held, *vectors, variant.lifted, effects.nodes <= _COPIED_NODES)
 
 
 def _has_own_vectors(effects: Effects) -> bool:

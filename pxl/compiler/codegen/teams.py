@@ -13,7 +13,7 @@ from pxl.compiler.passes.effects import Effects, is_short
 from pxl.compiler.signature import Role
 
 # The hardware sees to shorter rows, and longer ones would leave the cache before their use.
-_PREFETCH_ROUNDS = range(32, 2049)
+_PREFETCH_ROUNDS = range(4, 2049)
 
 
 @attrs.frozen

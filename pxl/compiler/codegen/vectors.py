@@ -42,7 +42,7 @@ class VectorWriter(MemoryWriter):
         }
         """The values of variables that vary, and never change."""
         body, self._transposed = (
-            simplify(setting.task.body, is_alone=is_across),
+            simplify(setting.task.body, setting.sizes, is_alone=is_across),
             list[Transposition](),
         )
         given = set() if is_across else {ir.MEMBER}
@@ -195,8 +195,8 @@ class VectorWriter(MemoryWriter):
         count = self._in_first_lane(self.value(node.count))
         overlaps = ir.MEMBER not in self._effects.used
         with self.braces():
-            for self._fixed[node.index] in self.rounds(node, count, overlaps):
-                self._round = len(self._forks)
+            for index in self.rounds(node, count, overlaps):
+                self._fixed[node.index], self._round = index, len(self._forks)
                 self.statements(node.body.statements)
         self._round = 0
 

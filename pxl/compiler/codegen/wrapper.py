@@ -82,9 +82,7 @@ class Wrapper:
         row = "const long pxl_row = pxl_slot" + self._skip + ";"
         each = [row, *self._task_position(), *self._before, call, *self._after]
         if geometry.is_across:
-            lines = self._vector_loop(
-                [row, *self._task_position()], [*self._before, call, *self._after]
-            )
+            lines = self._vector_loop(row, [*self._before, call, *self._after])
         elif geometry.max_groups:
             again = ["PXL_SYNC();"] * bool(self._task.scratch)
             each = (
@@ -145,34 +143,35 @@ class Wrapper:
         )
         return f"{attributes}kernel void {self.name}(\n    {declared})\n{{\n{code}\n}}"
 
-    def _vector_loop(self, position: list[str], work: list[str]) -> list[str]:
-        """Takes `pxl_live` tasks at a time: as many as have evenly spaced rows, up to a vector."""
-        lanes, variant = self._geometry.lanes, self._variant
-        limits = ["pxl_to - pxl_slot"]
-        if variant.lifted and (
-            self._task_axes
-            or self._can_fail
-            or variant.skips_failed
-            or self._task.signature.having(Role.MESSAGE)
-        ):
-            limits.append("pxl_fan - pxl_row % pxl_fan")
-        elif self._task_axes > 1:
-            limits.append(f"pxl_axis{self._task_axes - 1} - pxl_at{self._task_axes - 1}")
-        live = [
-            f"pxl_live = {lanes};",
-            *(f"pxl_live = PXL_MIN(pxl_live, {limit});" for limit in limits),
-        ]
+    def _vector_loop(self, row: str, work: list[str]) -> list[str]:
+        """Takes `pxl_live` tasks at a time, from each stretch whose rows are evenly spaced."""
+        lanes, variant, last = self._geometry.lanes, self._variant, self._task_axes - 1
+        is_reported = self._can_fail or self._task.signature.having(Role.MESSAGE)
+        stretch = [row, *self._task_position(), "long pxl_end = pxl_to;"]
+        step = "pxl_slot += pxl_live"
+        if variant.lifted and (self._task_axes or variant.skips_failed or is_reported):
+            stretch.append("pxl_end = PXL_MIN(pxl_end, pxl_slot + pxl_fan - pxl_row % pxl_fan);")
+        elif self._task_axes:
+            stretch.append(f"pxl_end = PXL_MIN(pxl_end, pxl_slot + pxl_axis{last} - pxl_at{last});")
+            step += f", pxl_at{last} += pxl_live"
         if variant.skips_failed and not variant.lifted:
-            live.append(
-                "for (int pxl_i = 0; pxl_i < pxl_live; pxl_i++) if (pxl_skipped[pxl_slot + pxl_i]) pxl_live = PXL_MAX(pxl_i, 1);"
+            stretch.append("for (long pxl_i = pxl_slot; pxl_i < pxl_end; pxl_i++)")
+            stretch.append("    if (pxl_skipped[pxl_i]) pxl_end = PXL_MAX(pxl_i, pxl_slot + 1);")
+        heads = [f"for (int pxl_live; (pxl_live = PXL_MIN({lanes}, pxl_end - pxl_slot)); {step})"]
+        if self._geometry.has_two_copies:  # the first has no masks left
+            heads.insert(
+                0, f"for (const int pxl_live = {lanes}; pxl_slot + {lanes} <= pxl_end; {step})"
             )
+        for head in heads:
+            stretch += [f"{head} {{", *_indent([row, *work]), "}"]
         return [
             "const long pxl_even = (pxl_count - 1) / get_num_groups(0) + 1;",
-            f"const long pxl_share = pxl_even < {lanes} ? pxl_even : (pxl_even + {lanes - 1}) & -{lanes};",
+            f"const long pxl_round = (pxl_even + {lanes - 1}) & -{lanes};",
+            f"const long pxl_share = pxl_even < {lanes} ? pxl_even : pxl_round;",
             "const long pxl_from = get_group_id(0) * pxl_share;",
             "const long pxl_to = PXL_MIN(pxl_from + pxl_share, pxl_count);",
-            "for (long pxl_slot = pxl_from, pxl_live; pxl_slot < pxl_to; pxl_slot += pxl_live) {",
-            *_indent([*position, *live, *work]),
+            "for (long pxl_slot = pxl_from; pxl_slot < pxl_to;) {",
+            *_indent(stretch),
             "}",
         ]
 
@@ -193,14 +192,12 @@ class Wrapper:
             return []
         axes, rest = list(range(self._task_axes)), "pxl_rest"
         if self.in_lines:
-            lines = [f"const long pxl_at{axes.pop()} = pxl_column;", f"ulong {rest} = pxl_line;"]
+            lines = [f"long pxl_at{axes.pop()} = pxl_column;", f"ulong {rest} = pxl_line;"]
         else:
             lines = [f"ulong {rest} = pxl_start + pxl_row{' / pxl_fan' * self._variant.lifted};"]
         for axis in reversed(axes[1:]):
-            lines.append(
-                f"const long pxl_at{axis} = {rest} % pxl_axis{axis}; {rest} /= pxl_axis{axis};"
-            )
-        return [*lines, f"const long pxl_at0 = {rest};"]
+            lines.append(f"long pxl_at{axis} = {rest} % pxl_axis{axis}; {rest} /= pxl_axis{axis};")
+        return [*lines, f"long pxl_at0 = {rest};"]
 
     def _parameter(self, parameter: Parameter) -> None:
         name, kind, variable = (

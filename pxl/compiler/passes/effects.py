@@ -31,6 +31,7 @@ class Effects:
         self.read_between_blocks = self.adds_to_rows = self.combines = self.can_fail = False
         self.has_loops = False
         """Other than `Each`, in it or in a helper."""
+        self.nodes = sum(1 for _ in task.body.walk())
         self._on(task.body)
         written = {
             n for n, role in self._roles.items() if role in (Role.OUT, Role.INOUT, Role.LOCAL)

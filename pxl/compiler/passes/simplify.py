@@ -6,6 +6,8 @@ only jump a `Leave`, and the only branch that guards anything an `If`.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import attrs
 
 from pxl.compiler import builtins, ir, trees, types
@@ -13,12 +15,12 @@ from pxl.compiler.polynomials import TooComplex
 from pxl.compiler.trees import ZERO, block, op, when
 from pxl.compiler.types import BOOL, INT, Array, Scalar
 
-_MAX_INLINED = 20_000  # nodes
+_MAX_INLINED, _MAX_UNROLLED = 20_000, 1000  # nodes
 
 
-def simplify(body: ir.Block, is_alone: bool) -> ir.Block:
+def simplify(body: ir.Block, sizes: Mapping[ir.Variable, int], is_alone: bool) -> ir.Block:
     """If it `is_alone`, the team has one member, and its forms go too. Can raise `TooComplex`."""
-    return block(_Walk(body, is_alone).on(body))
+    return block(_Walk(body, sizes, is_alone).on(body))
 
 
 def is_harmless(tree: ir.Node) -> bool:
@@ -39,7 +41,8 @@ def is_harmless(tree: ir.Node) -> bool:
 
 
 class _Walk:
-    def __init__(self, body: ir.Block, is_alone: bool) -> None:
+    def __init__(self, body: ir.Block, sizes: Mapping[ir.Variable, int], is_alone: bool) -> None:
+        self._sizes = sizes
         self._is_alone, self._room = is_alone, _MAX_INLINED
         self._moved = _reassigned(body)
         self._pointers: dict[ir.Variable, ir.Node] = {}
@@ -174,16 +177,36 @@ class _Walk:
         self._labels = outer
         return region
 
+    def _unrolled_size(self, node: ir.Node, room: int) -> int:
+        """How many nodes it has once its loops are unrolled. Past `room`, any larger number."""
+        times = 1
+        match node:
+            case ir.Loop(
+                (ir.Declare(index, ir.Node() as first),),
+                ir.Operation("<" | "<=" as sign, (ir.Name(tested), stop)),
+                ir.Assign(ir.Name(stepped), "+", ir.Literal(value=1)),
+            ) if index is tested is stepped and index not in trees.changed(node.body):
+                count = trees.constant(ir.Operation("-", (stop, first)), self._sizes)
+                times = room + 1 if count is None else max(count + (sign == "<="), 1)
+            case ir.Loop():
+                times = room + 1
+        size = 1
+        for child in node.children:
+            if size * times <= room:
+                size += self._unrolled_size(child, room // times - size)
+        return size * times
+
     def _loop(self, node: ir.Loop) -> ir.Node:
+        # Drivers hardly unroll loops of vectors, and so leave local arrays in memory.
+        is_small = self._unrolled_size(node, _MAX_UNROLLED) <= _MAX_UNROLLED
+        hint = node.hint or ("unroll" if is_small and not trees.contains(node, ir.Jump) else "")
         start = [new for each in node.start for new in self._statement(each)]
         outer, self._labels = self._labels, self._labels | {"break": (label := object())}
         test = [when(op("!", self.on(node.condition)), ir.Leave(label))] if node.condition else []
         work = [self._region("continue", node.body), *([self.on(node.step)] if node.step else [])]
         self._labels = outer
         body = block(*work, *test) if node.tests_after else block(*test, *work)
-        return ir.Region(
-            label, block(*start, ir.Loop((), None, None, body, hint=node.hint, at=node.at))
-        )
+        return ir.Region(label, block(*start, ir.Loop((), None, None, body, hint=hint, at=node.at)))
 
     def _switch(self, node: ir.Switch) -> ir.Node:
         if any(isinstance(s, ir.Declare) for case in node.cases for s in case.statements):
