@@ -27,9 +27,12 @@ if TYPE_CHECKING:
     from pxl.api.run import Run
     from pxl.api.runtime import Runtime, open_runtime
     from pxl.api.stream import Stream
+    from pxl.compiler.frontends.python.declarations import Channel, Max, Min, Sum
+    from pxl.compiler.frontends.python.library.intrinsics import task_index
     from pxl.comprehensions import define
     from pxl.engine.settings import Locality
     from pxl.engine.tuning import TuneResult
+    from pxl.functions.python_task import PythonTask, task
     from pxl.opencl.choice import DeviceInfo, devices
     from pxl.opencl.clusters import Cluster
     from pxl.profiling.events import Event
@@ -52,6 +55,9 @@ else:
 
 _SUBMODULES = ("aio", "dask", "fft", "sync")
 _LAZY = {
+    **dict.fromkeys(("Channel", "Max", "Min", "Sum"), "compiler.frontends.python.declarations"),
+    **dict.fromkeys(("PythonTask", "task"), "functions.python_task"),
+    "task_index": "compiler.frontends.python.library.intrinsics",
     "Cluster": "opencl.clusters",
     "DeviceArray": "api.device_array",
     "DeviceInfo": "opencl.choice",
@@ -74,6 +80,7 @@ __all__ = [
     "ArraySpec",
     "BuildError",
     "Cancelled",
+    "Channel",
     "Cluster",
     "DeviceArray",
     "DeviceError",
@@ -85,11 +92,14 @@ __all__ = [
     "Library",
     "Locality",
     "Map",
+    "Max",
     "Messages",
+    "Min",
     "Module",
     "Parameter",
     "Profile",
     "Progress",
+    "PythonTask",
     "Ragged",
     "Results",
     "Role",
@@ -99,6 +109,7 @@ __all__ = [
     "Stats",
     "Status",
     "Stream",
+    "Sum",
     "TaskError",
     "TuneResult",
     "Tuning",
@@ -109,4 +120,6 @@ __all__ = [
     "open_runtime",
     "progress_bar",
     "ragged",
+    "task",
+    "task_index",
 ]

@@ -87,7 +87,7 @@ def run(
         with contextlib.ExitStack() as stack:
             runtime = stack.enter_context(pxl.sync.open_runtime(device=device))
             m = runtime.map(function, extents=sizes, batch_size=batch_size, fail_fast=True)
-            if function.recipe.channels:
+            if signature.having(pxl.Role.MESSAGE):
                 m.on_message = _print_messages
             if sys.stderr.isatty() if progress is None else progress:
                 m.on_progress = stack.enter_context(_progress_bar(function.name))

@@ -130,6 +130,8 @@ def is_lossless(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
             and is_lossless(source[name].base, target[name].base)
             for name in source.names or ()
         )
+    if source.kind in "mM":
+        return source.newbyteorder("=") == target.newbyteorder("=")
     if source.kind not in "biufc" or target.kind not in "biufc":
         return False
     if source.kind in "iu" and target.kind in "fc":  # numpy calls int64 to float64 safe

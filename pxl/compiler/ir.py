@@ -46,6 +46,9 @@ class Variable:
     type: Type
     storage: Storage = Storage.LOCAL
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "TASK" if self is TASK else (Variable, (self.name, self.type, self.storage))
+
 
 TASK = Variable("pxl_task", LONG, Storage.SIZE)
 MEMBER = Variable("pxl_member", INT)
@@ -351,6 +354,8 @@ class Add(Node):
 
     place: Node
     value: Node
+    is_inside: bool = False
+    """Whether its subscripts have been checked already."""
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)

@@ -41,6 +41,8 @@ class Parameter:
     extents: tuple[Extent, ...] = ()
     any_shape: bool = False
     """True for a plain kernel's pointer, which declares no shape."""
+    combination: str = attrs.field(default="sum", repr=False)
+    """How the values that tasks give a `sum` are combined: `"sum"`, `"min"` or `"max"`."""
 
     def lifted(self, axes: int) -> Parameter:
         """This parameter with `axes` more leading axes in its rows, of any size."""
@@ -86,6 +88,11 @@ class Signature:
     def keywords(self) -> dict[str, int]:
         """The `positions` that a call can name: each input's, and the first output's as `out`."""
         return {"out": len(self.inputs)} | {name: self.positions[name] for name in self.input_names}
+
+    def check_listener(self, on_message: object) -> None:
+        if not on_message and (channels := self.having(Role.MESSAGE)):
+            name = channels[0].name
+            raise ValueError(f"'{name}' is a message channel, so the Map needs an on_message")
 
     def having(self, *roles: Role) -> tuple[Parameter, ...]:
         """The parameters that have one of `roles`."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import attrs
 
 from pxl.compiler import ir, types
+from pxl.compiler.elements import Element
 from pxl.compiler.extents import Extent, Tree, divide
 from pxl.compiler.signature import WRITTEN, Parameter, Role, Signature
 from pxl.compiler.types import INDEX, INT, LONG, Array, Type
@@ -139,10 +140,14 @@ def of_extent(extent: Extent, variables: Mapping[str, ir.Variable]) -> ir.Node:
     return node(extent.tree)
 
 
-def declare(parameters: Iterable[Parameter], variables: dict[str, ir.Variable]) -> None:
+def declare(
+    parameters: Iterable[Parameter],
+    variables: dict[str, ir.Variable],
+    type_of: Callable[[Element], Type] = types.of_element,
+) -> None:
     """Adds variables for these parameters or scratch arrays, and for their new extents."""
     for parameter in parameters:
-        kind, storage = types.of_element(parameter.element), ir.Storage.LOCAL
+        kind, storage = type_of(parameter.element), ir.Storage.LOCAL
         for extent in reversed(parameter.extents):
             for name in sorted(extent.names - variables.keys()):
                 variables[name] = ir.Variable(name, INDEX, ir.Storage.SIZE)

@@ -77,6 +77,8 @@ def of_dtype(dtype: np.dtype[Any], name: str = "") -> Type:
 
 
 def of_element(element: Element) -> Type:
+    if element.c_type in SCALARS and element.dtype.kind != "c":
+        return Scalar(element.c_type)
     if element.lanes > 1:
         return _vector(element.c_type, scalar(element.dtype), element.lanes)
     return of_dtype(element.dtype, element.c_type)

@@ -53,7 +53,7 @@ class Map:
             raise TypeError(f"'{function.name}' is a plain kernel, which has no rows to share out")
         if not signature.having(*WRITTEN):
             raise TypeError(f"{signature} has no output for Dask to compute")
-        function.recipe.check_listener(settings.get("on_message"))
+        signature.check_listener(settings.get("on_message"))
         self.function: Function = function
         """What the Map runs."""
         # Two callbacks can look alike to Dask and still be different objects.

@@ -18,11 +18,13 @@ from pxl.engine.settings import Settings
 from pxl.engine.sizing import check_fit
 from pxl.engine.stream import Stream
 from pxl.functions.function import Function, as_shape, place_arguments
+from pxl.functions.generic import Generic
 from pxl.opencl.clusters import Cluster
 from pxl.planning.binder import Binder
 from pxl.planning.job import Job
 from pxl.planning.ledger import Ledger
 from pxl.planning.plan import check_launch
+from pxl.planning.specialiser import Specialiser
 from pxl.profiling.recorder import Account
 
 C = TypeVar("C", bound=Call)
@@ -41,8 +43,13 @@ class Binding:
         new_handle: Callable[[Any, Binding], Any],
     ) -> None:
         self.engine, self.scheduler, self.face = engine, engine.scheduler, engine.face
-        self.recipe, self.signature = function.recipe, function.signature
-        self.binder = Binder(function.recipe, engine)
+        self.signature = function.signature
+        self.has_channels = bool(self.signature.having(Role.MESSAGE))
+        self.binder = (
+            Specialiser(function, engine)
+            if isinstance(function, Generic)
+            else Binder(function.recipe, engine)
+        )
         self.account = Account(engine.recorder, function.name)
         self.own_stream = Stream(self.scheduler)
         self._new_handle = new_handle
@@ -86,8 +93,8 @@ class Binding:
     def new_run(self, job: Job, kind: type[C]) -> C:
         """The run for `job`. It has yet to be started."""
         settings, plan = self.settings, job.plan
-        if settings.on_message is None and self.recipe.channels:
-            self.recipe.check_listener(None)
+        if settings.on_message is None and self.has_channels:
+            self.signature.check_listener(None)
         clusters = self.clusters_for(job) if plan.needs_checks else self.clusters
         ledger = Ledger(plan.count, job.first_task, settings.fail_fast)
         run = kind(self.engine, job, ledger, clusters, settings, self.account)
@@ -183,7 +190,7 @@ class Binding:
         """Queues a run of the tasks that `earlier` left."""
         await self.face.checkpoint()
         settings, job, before = self.settings, earlier.job, earlier.ledger
-        if self.recipe.channels and not settings.on_message:
+        if self.has_channels and not settings.on_message:
             settings = attrs.evolve(settings, on_message=earlier.settings.on_message)
         with self.scheduler.lock:
             if earlier.is_resumed:

@@ -129,7 +129,7 @@ class Pipeline:
             raise TypeError(
                 f"imap needs an iterable or async iterable of blocks, not a {type(blocks).__name__}"
             )
-        outputs = (binding.recipe.positions[p.name] for p in binding.signature.outputs)
+        outputs = (binding.signature.positions[p.name] for p in binding.signature.outputs)
         if "out" in kwargs or any(binding.defaults[position] is not None for position in outputs):
             raise TypeError(
                 "imap gives each block outputs of its own, so it takes no out= or set_output"

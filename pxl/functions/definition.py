@@ -49,6 +49,11 @@ class Code(abc.ABC):
         return False
 
     @property
+    def counts_one_task(self) -> bool:
+        """Whether a call with nothing to count tasks by has one, as a gufunc's does."""
+        return False
+
+    @property
     def build_options(self) -> tuple[str, ...]:
         return ()
 

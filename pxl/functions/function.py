@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -28,16 +28,16 @@ class ArraySpec(NamedTuple):
     dtype: np.dtype[Any]
 
 
-@attrs.frozen(eq=False, repr=False)
 class Function:
     """Something to run: a task, a plain kernel, a chain, or generated code. It needs no device."""
 
-    recipe: Recipe
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
 
     @property
     def name(self) -> str:
         """The name in the source."""
-        return self.recipe.signature.name
+        return self.signature.name
 
     @property
     def signature(self) -> Signature:
@@ -71,10 +71,12 @@ class Function:
         fixed = {p.name: p for p in self.signature.having(Role.WHOLE, Role.SCALAR)}
         if wrong := sorted(values.keys() - fixed.keys()):
             raise TypeError(f"'{wrong[0]}' is not a whole or scalar parameter of {self.signature}")
+        return self.with_constants({name: snapshot(fixed[name], v) for name, v in values.items()})
+
+    def with_constants(self, values: Mapping[str, Any]) -> Function:
         kept = tuple(p for p in self.signature.parameters if p.name not in values)
-        copies = {name: snapshot(fixed[name], value) for name, value in values.items()}
         signature = attrs.evolve(self.signature, parameters=kept)
-        return Function(Recipe(signature, self.recipe.stages, {**self.recipe.constants, **copies}))
+        return Function(Recipe(signature, self.recipe.stages, {**self.recipe.constants, **values}))
 
     def __repr__(self) -> str:
         return f"<pxl.Function {self.signature}>"

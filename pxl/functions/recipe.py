@@ -73,10 +73,9 @@ class Recipe:
     def channels(self) -> tuple[Parameter, ...]:
         return self.signature.having(Role.MESSAGE)
 
-    def check_listener(self, on_message: object) -> None:
-        if self.channels and not on_message:
-            name = self.channels[0].name
-            raise ValueError(f"'{name}' is a message channel, so the Map needs an on_message")
+    @functools.cached_property
+    def extent_names(self) -> frozenset[str]:
+        return frozenset(name for stage in self.stages for name in stage.definition.extent_names)
 
     def is_only_subscripted(self, name: str, lifted: bool = True) -> bool:
         """Whether the code takes no pointer into the array, and so cannot tell how it is stored.

@@ -50,7 +50,7 @@ def infer_shapes(
         if parameter.role in SPLIT:
             leading[name] = lead
     tasks = _task_shape(recipe, leading, tasks)
-    known = {name for stage in recipe.stages for name in stage.definition.extent_names}
+    known = recipe.extent_names
     if unknown := sorted(set(extents) - known):
         raise ValueError(f"extents= names '{unknown[0]}', but the extents are {sorted(known)}")
     if negative := [name for name, value in extents.items() if value < 0]:
@@ -63,6 +63,8 @@ def infer_shapes(
     for name, value in extents.items():
         if value not in (found := [sizes[name] for sizes in settled if name in sizes]):
             raise ValueError(f"extents= gives {name} = {value}, but the arrays give {found[0]}")
+    if tasks is None and recipe.stages[0].definition.code.counts_one_task:
+        tasks = ()
     if tasks is None:
         raise TypeError(
             f"'{recipe.signature.name}' has no split input to count tasks by: pass tasks="

@@ -61,7 +61,7 @@ class Binder:
     """For one function. Safe to share among threads."""
 
     def __init__(self, recipe: Recipe, memory: Memory) -> None:
-        self._recipe, self._memory = recipe, memory
+        self.recipe, self._memory = recipe, memory
         placed = [(recipe.positions.get(name), p) for name, p in recipe.parameters.items()]
         self.scalars = [
             (position, Scalar(p))
@@ -84,8 +84,8 @@ class Binder:
 
     def defaults(self, preset: Mapping[str, Any]) -> list[Any]:
         """The values of a call that gives none. None stands for one that is missing."""
-        values = {**preset, **self._recipe.constants}
-        return [values.get(name) for name in self._recipe.positions]
+        values = {**preset, **self.recipe.constants}
+        return [values.get(name) for name in self.recipe.positions]
 
     def convert(self, parameter: Parameter, value: Any) -> Any:
         if value is None:
@@ -93,12 +93,12 @@ class Binder:
         return self._memory.adopt(parameter.name, value) or as_array(parameter, value)
 
     def missing(self, parameter: Parameter) -> TypeError:
-        name, signature = parameter.name, self._recipe.signature
+        name, signature = parameter.name, self.recipe.signature
         return TypeError(f"'{name}' is missing from this call of {signature}")
 
     def check_axis_names(self, values: list[Any]) -> None:
-        named = dict(zip(self._recipe.positions, values, strict=True))
-        check_axis_names(self._recipe.parameters, named)
+        named = dict(zip(self.recipe.positions, values, strict=True))
+        check_axis_names(self.recipe.parameters, named)
 
     def bind(
         self,
@@ -177,7 +177,7 @@ class Binder:
                 if value is None:
                     raise self.missing(scalar.parameter)
                 array = self.unread_scalar(scalar, value)
-                if type(array) is Resident and self._recipe.signature.kind != "kernel":
+                if type(array) is Resident and self.recipe.signature.kind != "kernel":
                     given[position] = array
                     key.append((position, array.kind))
                     packed.append(None)
@@ -203,7 +203,7 @@ class Binder:
         return array  # type: ignore[no-any-return]
 
     def _learn(self, key: list[Any], given: list[Any]) -> _Steps:
-        recipe, (extents, tasks, local_size) = self._recipe, key[:3]
+        recipe, (extents, tasks, local_size) = self.recipe, key[:3]
         for position, parameter, _ in self._arrays:
             if given[position] is None and parameter.role not in RETURNED:
                 raise self.missing(parameter)

@@ -42,6 +42,18 @@ class _Walk:
                 if value and variable not in self._changed and value.type == variable.type:
                     self._values[variable] = value
                 return new
+            case ir.Block(statements):
+                count, code = len(self._facts), []
+                for statement in statements:
+                    code.append(self.on(statement))
+                    match statement:  # what follows a way out knows that it was not taken
+                        case ir.If(test, ir.Block((*_, ir.Jump() | ir.Leave() | ir.Fail()))) if (
+                            self._follows
+                        ):
+                            with contextlib.suppress(TooComplex):
+                                self._facts += self._facts_from(test, False)
+                del self._facts[count:]
+                return attrs.evolve(node, statements=tuple(code))
             case ir.If(test) | ir.Operation("?" | "&&", (test, *_)):
                 holds = iter([None, True, False])
                 return ir.with_children(node, lambda child: self._given(test, next(holds), child))
@@ -67,6 +79,8 @@ class _Walk:
 
     def _facts_from(self, test: ir.Node, holds: bool) -> Iterator[Polynomial]:
         match test:
+            case ir.Name(variable) if variable in self._values:
+                yield from self._facts_from(self._values[variable], holds)
             case ir.Operation("!", (inner,)):
                 yield from self._facts_from(inner, not holds)
             case ir.Operation("&&" | "||" as sign, parts) if holds == (sign == "&&"):

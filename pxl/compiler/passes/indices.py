@@ -60,6 +60,9 @@ class Indices:
         if node.variable not in self._changed and node.variable.type in self._integers:
             self._values[node.variable] = (node.value and self.value(node.value)) or self._unknown()
 
+    def assume(self, variable: ir.Variable, atom: Atom) -> None:
+        self._values[variable] = Polynomial.of(atom)
+
     def _unknown(self) -> Polynomial:
         loops = frozenset(counter.atom.key for counter in self._open)
         return Polynomial.of(Atom(f"#{next(self._numbers)}", False, loops))

@@ -32,7 +32,7 @@ def check_totals(task: ir.Task) -> ir.Task:
         ):
             return node
         indices, lengths = _subscripts(node.place, array)
-        if all(map(_is_below, indices, lengths)):
+        if node.is_inside or all(map(_is_below, indices, lengths)):
             return attrs.evolve(
                 node, place=trees.element(flat[array], trees.flat(indices, lengths))
             )

@@ -1,0 +1,83 @@
+"""What can be told about variables from the syntax alone."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import functools
+from collections.abc import Iterator
+
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
+
+
+def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """All within it, but for what is in the functions that it defines."""
+    pending = list(ast.iter_child_nodes(node))
+    while pending:
+        yield (inner := pending.pop())
+        if not isinstance(inner, _SCOPES):
+            pending += ast.iter_child_nodes(inner)
+
+
+@functools.lru_cache(maxsize=4096)
+def assigned(node: ast.AST) -> collections.Counter[str]:
+    """How often each variable is given a value."""
+    names = (
+        n.id for n in own_nodes(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    )
+    return collections.Counter(
+        [*names, *(n.name for n in own_nodes(node) if isinstance(n, ast.FunctionDef))]
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def augmented(node: ast.AST) -> set[str]:
+    """The variables that are only ever the targets of `+=` and its kin."""
+    targets = (n.target for n in own_nodes(node) if isinstance(n, ast.AugAssign))
+    counts = collections.Counter(target.id for target in targets if isinstance(target, ast.Name))
+    return {name for name, count in counts.items() if count == assigned(node)[name]}
+
+
+@functools.lru_cache(maxsize=4096)
+def only_added_to(node: ast.AST) -> set[str]:
+    """Those that are never read, and only changed by `+=` and `-=`."""
+    others = {
+        n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)
+    }
+    for each in own_nodes(node):
+        if isinstance(each, ast.AugAssign) and not isinstance(each.op, ast.Add | ast.Sub):
+            others.add(getattr(each.target, "id", ""))
+    return augmented(node) - others
+
+
+@functools.lru_cache(maxsize=4096)
+def growing(node: ast.AST) -> set[str]:
+    """Those that accumulate: a new value is the old one, plus, less or times something."""
+    found = set()
+    for each in own_nodes(node):
+        match each:
+            case ast.AugAssign(target=ast.Name(id=name)):
+                found.add(name)
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp() as value):
+                while isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add | ast.Sub):
+                    value = value.right if getattr(value.right, "id", "") == name else value.left
+                sides = (
+                    (value.left, value.right)
+                    if isinstance(value, ast.BinOp) and value is each.value
+                    else (value,)
+                )
+                if any(getattr(side, "id", "") == name for side in sides):
+                    found.add(name)
+    return found
+
+
+def count_results(node: ast.FunctionDef | ast.Lambda) -> int:
+    values = (
+        [node.body]
+        if isinstance(node, ast.Lambda)
+        else [n.value for n in own_nodes(node) if isinstance(n, ast.Return)]
+    )
+    given = (v for v in values if v and not (isinstance(v, ast.Constant) and v.value is None))
+    return max(
+        (len(value.elts) if isinstance(value, ast.Tuple) else 1 for value in given), default=0
+    )
