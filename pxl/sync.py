@@ -124,7 +124,7 @@ class Map(MapBase):
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs one task, on one row of each split input. Concurrent threads share batches."""
-        return block_on(self._gatherer.submit(args, kwargs))
+        return block_on(self._submissions.submit(args, kwargs))
 
     def imap(self, blocks: Iterable[Any], /, *args: Any, **kwargs: Any) -> Results:
         """Runs the function on each block, in order, with bounded read-ahead."""

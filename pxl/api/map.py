@@ -14,11 +14,11 @@ import trio
 from pxl.api.run import Run, RunBase
 from pxl.engine.binding import Binding
 from pxl.engine.core import Engine
-from pxl.engine.gather import Gatherer
 from pxl.engine.imap import Pipeline
 from pxl.engine.rehearsal import compile_ahead
 from pxl.engine.settings import Locality, MapOptions, Settings, make_settings
 from pxl.engine.stream import Stream
+from pxl.engine.submissions import Submissions
 from pxl.engine.tuning import TuneResult, tune
 from pxl.engine.waiting import synchronize
 from pxl.errors import KernelErrors
@@ -159,8 +159,8 @@ class MapBase(Profiled):
         self._binding.scheduler.cancel_all(self._binding.account)
 
     @functools.cached_property
-    def _gatherer(self) -> Gatherer:
-        return Gatherer(self._binding)
+    def _submissions(self) -> Submissions:
+        return Submissions(self._binding)
 
     async def _synchronize(self) -> None:
         await synchronize(self._binding.scheduler, self._binding.account)
@@ -264,7 +264,7 @@ class Map(MapBase):
 
         A bad row, a failure or a cancellation reaches only its own caller.
         """
-        return await self._gatherer.submit(args, kwargs)
+        return await self._submissions.submit(args, kwargs)
 
     def imap(
         self, blocks: Iterable[Any] | AsyncIterable[Any], /, *args: Any, **kwargs: Any

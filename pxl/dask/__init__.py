@@ -29,6 +29,7 @@ from pxl.data.axes import check_axis_names
 from pxl.data.ragged import Ragged
 from pxl.engine.settings import make_settings
 from pxl.functions.function import Function, name_arguments
+from pxl.functions.generic import Generic
 from pxl.functions.shapes import Shapes
 from pxl.planning.sums import narrowed, summed
 
@@ -56,6 +57,9 @@ class Map:
         signature.check_listener(settings.get("on_message"))
         self.function: Function = function
         """What the Map runs."""
+        self._settings = settings
+        if isinstance(function, Generic):
+            return  # each call makes a Map for its own types
         # Two callbacks can look alike to Dask and still be different objects.
         facts = uuid.uuid4().hex if settings.get("on_message") else settings
         recipe = function.recipe
@@ -89,6 +93,10 @@ class Map:
         signature = self.function.signature
         if "out" in kwargs and "out" not in signature.input_names:
             raise TypeError("a lazy result has no out=: write it with dask.array.store or to_zarr")
+        if isinstance(self.function, Generic):
+            function, keywords = self.function.for_call(args, kwargs | {"extents": self._extents})
+            typed = Map(function, {**self._settings, "extents": keywords.pop("extents")})
+            return typed(**keywords, tasks=tasks, first_task=first_task, task_chunks=task_chunks)
         given = name_arguments(signature, args, kwargs)
         if missing := [name for name in signature.input_names if name not in given]:
             raise TypeError(f"'{missing[0]}' is missing from this call of {signature}")

@@ -11,7 +11,7 @@ import functools
 import operator
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -30,8 +30,8 @@ from pxl.engine.settings import Settings
 from pxl.engine.signals import Signal
 from pxl.errors import Cancelled, TaskError
 from pxl.functions.failures import task_error
-from pxl.functions.function import place_arguments
 from pxl.functions.shapes import infer_shapes
+from pxl.planning.binder import Binder
 from pxl.planning.ledger import COMPLETED, QUEUED, Ledger
 
 MAX_REQUESTS = 4096
@@ -39,6 +39,16 @@ MAX_BYTES = 64 << 20
 """The bounds of what waits in open groups. Past either, callers wait."""
 
 _MAX_KINDS = 1024
+
+
+Sizes: TypeAlias = tuple[tuple[str, int], ...]
+
+
+@attrs.define(eq=False)
+class TaskCounter:
+    """A Map's requests are numbered on, from one group to the next."""
+
+    next: int = 0
 
 
 @attrs.define(eq=False)
@@ -54,15 +64,17 @@ class _Request:
 class Group(Call):
     """Requests whose rows have the same shapes, and whose other arguments are the same."""
 
-    __slots__ = ("_done", "_gatherer", "_values", "key", "nbytes", "requests", "touched")
+    __slots__ = ("_done", "_gatherer", "_sizes", "_values", "key", "nbytes", "requests", "touched")
     passes_failure_on = False  # one caller's failure is no reason to fail another
 
-    def __init__(self, gatherer: Gatherer, key: object, values: list[Any], settings: Settings):
+    def __init__(
+        self, gatherer: Gatherer, key: object, values: list[Any], sizes: Sizes, settings: Settings
+    ):
         binding = gatherer.binding
         no_job: Any = None  # until its turn
         where = (binding.clusters, settings, binding.account)
         Call.__init__(self, binding.engine, no_job, Ledger(0), *where)
-        self._gatherer, self.key, self._values = gatherer, key, values
+        self._gatherer, self.key, self._values, self._sizes = gatherer, key, values, sizes
         self.requests: list[_Request] = []
         self.touched: list[Touch] = []
         self.nbytes = 0
@@ -87,15 +99,15 @@ class Group(Call):
             values[position] = np.ndarray(
                 (len(live), *request.values[position].shape), dtype, joined
             )
-        binding, first = gatherer.binding, gatherer.submitted
+        binding, first = gatherer.binding, gatherer.counter.next
         tasks = None if gatherer.split else (len(live),)
-        job = self.job = binding.binder.bind(values, self.settings.sizes, tasks)
+        job = self.job = gatherer.binder.bind(values, self._sizes, tasks)
         job.first_task = first
         job.clears_scratch = True
         if job.plan.needs_checks:
             self.clusters = binding.clusters_for(job)
         self.ledger.set_tasks(len(live), first)
-        self.account.latest, gatherer.submitted = (self.id, self.ledger), first + len(live)
+        self.account.latest, gatherer.counter.next = (self.id, self.ledger), first + len(live)
         Call.take_turn(self)
 
     def end(self) -> None:
@@ -132,7 +144,7 @@ class Group(Call):
         return None if outputs is None else outputs[request.task].copy()
 
     def _error_for(self, request: _Request) -> BaseException | None:
-        ledger, recipe = self.ledger, self._gatherer.binding.recipe
+        ledger, recipe = self.ledger, self._gatherer.binder.recipe
         if ledger.status is COMPLETED:
             return None
         if isinstance(error := ledger.error, TaskError | Cancelled):  # from some other run
@@ -153,28 +165,31 @@ class Group(Call):
 
 
 class Gatherer:
-    """One Map's. While callers wait for room it is a `Feed`, so that `cancel` reaches them."""
+    """For one Map and one set of types. While callers wait for room it is a `Feed`, for `cancel` to find."""
 
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: Binding, binder: Binder, counter: TaskCounter) -> None:
+        self.binder, self.counter = binder, counter
         self.binding, self.account, self._scheduler = binding, binding.account, binding.scheduler
-        positions, signature = binding.recipe.positions, binding.signature
+        positions, signature = binder.recipe.positions, binder.recipe.signature
         split = signature.having(Role.IN, Role.INOUT)
-        whole = [p for p in binding.recipe.parameters.values() if p.role is Role.WHOLE]
+        whole = [p for p in binder.recipe.parameters.values() if p.role is Role.WHOLE]
         self._arrays = [(positions[p.name], p, p.role is Role.WHOLE) for p in (*split, *whole)]
         self.split = [(positions[p.name], p.element.dtype) for p in split]
         self.changed = [positions[p.name] for p in split if p.role is Role.INOUT]
         self.outputs = [positions[p.name] for p in signature.outputs]
-        self.submitted = self.waiting_requests = self._waiting_bytes = 0
+        self.waiting_requests = self._waiting_bytes = 0
         self._open: dict[object, Group] = {}
         self._recent: list[weakref.ref[Group]] = []
         self._kinds: dict[object, object] = {}
         """A token for each set of shapes and types that has passed the checks."""
         self._cancellations = self._blocked = self._stream_length = 0
 
-    async def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        scheduler, face, settings = self._scheduler, self.binding.face, self.binding.settings
+    async def submit(
+        self, given: list[Any], sizes: Sizes, settings: Settings, has_out: bool
+    ) -> Any:
+        scheduler, face = self._scheduler, self.binding.face
         face.check_loop()
-        values, key = self._check(args, kwargs, settings)
+        values, key = self._check(given, sizes, settings, has_out)
         request, caller, opened = _Request(values), calling_run(), None
         try:
             while True:
@@ -188,7 +203,7 @@ class Gatherer:
                         if group is None or self.changed or scheduler.order.writes:
                             is_free = scheduler.is_free(touches := self._touches(values))
                             if group is None or not is_free:
-                                group = opened = Group(self, key, values, settings)
+                                group = opened = Group(self, key, values, sizes, settings)
                                 self._open_group(group, touches, is_free and not caller, not caller)
                             elif self.changed:
                                 group.touched += touches
@@ -256,7 +271,7 @@ class Gatherer:
 
     def _touches(self, values: list[Any]) -> list[Touch]:
         touches = [(p.name, values[at], True, p.role is Role.INOUT) for at, p, _ in self._arrays]
-        for position, scalar in self.binding.binder.scalars:
+        for position, scalar in self.binder.scalars:
             # A copy that `_check` has made lies in bytes.
             if isinstance(array := values[position], Resident) or (
                 isinstance(array, np.ndarray) and not isinstance(array.base, bytes)
@@ -304,14 +319,11 @@ class Gatherer:
         pass
 
     def _check(
-        self, args: Sequence[Any], kwargs: dict[str, Any], settings: Settings
+        self, given: list[Any], sizes: Sizes, settings: Settings, has_out: bool
     ) -> tuple[list[Any], object]:
         """The request's values, and a key that is equal for those that can share."""
-        binding = self.binding
-        binder = binding.binder
-        given = place_arguments(binding.signature, args, kwargs, binding.defaults)
-        values = given.copy()
-        kind: tuple[object, ...] = settings.sizes
+        binder, values = self.binder, given.copy()
+        kind: tuple[object, ...] = sizes
         shared: tuple[object, ...] = (id(settings),)
         # Plain loops, since a service spends much of its time here.
         for position, parameter, is_whole in self._arrays:
@@ -323,10 +335,12 @@ class Gatherer:
             elif is_whole:
                 shared += (id(array),)
             kind += (array.shape, array.dtype)
-        if binding.recipe.channels:
-            binding.recipe.check_listener(settings.on_message)
-        if (token := self._kinds.get(kind)) is None or self.changed or "out" in kwargs:
-            self._check_fully({p.name: values[at] for at, p, _ in self._arrays}, kwargs, settings)
+        if self.binding.has_channels:
+            self.binding.signature.check_listener(settings.on_message)
+        if (token := self._kinds.get(kind)) is None or self.changed or has_out:
+            self._check_fully(
+                {p.name: values[at] for at, p, _ in self._arrays}, dict(sizes), has_out
+            )
             if len(self._kinds) > _MAX_KINDS:
                 self._kinds.clear()
             token = self._kinds.setdefault(kind, object())
@@ -346,21 +360,19 @@ class Gatherer:
             values[position] = None
         return values, (token, shared)
 
-    def _check_fully(
-        self, arrays: dict[str, Any], kwargs: dict[str, Any], settings: Settings
-    ) -> None:
-        recipe, signature = self.binding.recipe, self.binding.signature
+    def _check_fully(self, arrays: dict[str, Any], extents: dict[str, int], has_out: bool) -> None:
+        recipe, signature = self.binder.recipe, self.binder.recipe.signature
         if signature.kind == "kernel" or signature.having(Role.SUM):
             raise TypeError(
                 f"submit cannot keep callers apart in {signature}: "
                 "it is a plain kernel, or has a sum"
             )
-        if not recipe.has_independent_rows(settings.extents):
+        if not recipe.has_independent_rows(extents):
             raise TypeError(
                 f"submit cannot keep callers apart in {signature}: it uses the size or the index "
                 "of its leading axis, which would be the batch's. Call the Map directly"
             )
-        if "out" in kwargs:
+        if has_out:
             raise TypeError("submit allocates its outputs, so it takes no out=")
         for name, array in arrays.items():
             parameter = recipe.parameters[name]
@@ -374,7 +386,7 @@ class Gatherer:
                     f"submit takes one row of '{parameter}' in host memory, not {given}"
                 )
         shapes = {name: tuple(array.shape) for name, array in arrays.items()}
-        infer_shapes(recipe, shapes, settings.extents, ())
+        infer_shapes(recipe, shapes, extents, ())
 
 
 def _identity(given: Any, array: Any) -> object:

@@ -53,18 +53,17 @@ class Generic(Function, abc.ABC):
         values = name_arguments(
             self.signature, args, {n: v for n, v in kwargs.items() if n not in _NOT_VALUES}
         )
-        values = {
-            name: np.asarray(v) if isinstance(v, SEQUENCES) else v for name, v in values.items()
-        }
-        function = self.specialised(values, options.get("extents", {})).function
+        arrays = {n: np.asarray(v) for n, v in values.items() if isinstance(v, SEQUENCES)}
+        function = self.specialised(values | arrays, options.get("extents", {})).function
         known = function.recipe.extent_names
         options["extents"] = {
             n: size for n, size in options.get("extents", {}).items() if n in known
         }
         given = {name: values[name] for name in function.signature.input_names}
-        return function, options | given | {
-            "out": tuple(values.get(p.name) for p in function.signature.outputs)
-        }
+        outputs = tuple(values.get(p.name) for p in function.signature.outputs)
+        return function, options | given | (
+            {"out": outputs} if any(o is not None for o in outputs) else {}
+        )
 
     def infer(self, /, *args: Any, **kwargs: Any) -> dict[str, ArraySpec]:
         function, keywords = self.for_call(args, kwargs)

@@ -85,7 +85,7 @@ class PythonTask(Generic):
         functools.update_wrapper(self, plain)
         self.py_func, self.gufunc_signature = plain, signature
         self.declaration = declaration = declare(plain, signature, extras)
-        listed = (
+        listed: list[Any] = (
             []
             if otypes is None
             else list(otypes)
@@ -216,8 +216,8 @@ class PythonTask(Generic):
                 )
                 if not given[name].is_split and isinstance(value, (*PYTHON_TYPES, np.generic)):
                     known[name] = value
-        axes = {axis for own in declaration.outputs.values() for axis in own}
-        lengths = {name: size for name, size in extents.items() if name in axes} | lengths
+        of_outputs = {axis for own in declaration.outputs.values() for axis in own}
+        lengths = {name: size for name, size in extents.items() if name in of_outputs} | lengths
         return (
             given,
             known,

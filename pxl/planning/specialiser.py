@@ -63,7 +63,6 @@ class Specialiser:
     def choose(
         self, values: list[Any], extents: tuple[tuple[str, int], ...], split: Collection[str] = ()
     ) -> Choice:
-        """Lists among the `values` become arrays."""
         key: list[object] = [extents, split]
         for position, value in enumerate(values):
             if (kind := type(value)) is np.ndarray:
@@ -71,10 +70,6 @@ class Specialiser:
             elif value is None or kind is float or (kind is int and -(2**63) < value < 2**63):
                 key.append(kind)
             else:
-                if isinstance(value, SEQUENCES) and not (
-                    isinstance(value, tuple) and self._has_no_axes(position) and position
-                ):
-                    value = values[position] = np.asarray(value)
                 array = self._described(position, value)
                 key += (
                     kind,
@@ -94,15 +89,13 @@ class Specialiser:
             choice = self._known[whole_key] = self._learn(values, dict(extents), split)
         return choice
 
-    def _has_no_axes(self, position: int) -> bool:
-        signature = self._function.signature
-        return not (*signature.inputs, *signature.outputs)[position].extents
-
     def _described(self, position: int, value: Any) -> Any:
         """Something with its shape and dtype, if it is an array of any kind."""
+        if isinstance(value, SEQUENCES):
+            return np.asarray(value)
         if (
             value is None
-            or isinstance(value, (*NUMBERS, str, tuple, np.ndarray, np.generic, np.dtype, Ragged))
+            or isinstance(value, (*NUMBERS, str, np.ndarray, np.generic, np.dtype, Ragged))
             or callable(value)
         ):
             return value

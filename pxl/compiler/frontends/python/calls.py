@@ -166,7 +166,7 @@ def _kind(value: Any) -> Hashable:
         return value.dtype, tuple(size if isinstance(size, int) else None for size in value.shape)
     if isinstance(value, Number):
         return value.kind
-    return value if isinstance(value, str | np.dtype | int) else type(value)
+    return value if isinstance(value, str | np.dtype | int) else type(value).__name__
 
 
 def bind_arguments(
@@ -186,7 +186,7 @@ def bind_arguments(
         defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False)) | (
             function.__kwdefaults__ or {}
         )
-    variables = dict(zip(names, args, strict=False))
+    variables: dict[str, Any] = dict(zip(names, args, strict=False))
     if given.vararg:
         variables[given.vararg.arg] = tuple(args[len(names) :])
     elif len(args) > len(names):

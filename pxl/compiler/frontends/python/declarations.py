@@ -82,7 +82,7 @@ class Channel:
 
 @attrs.frozen(eq=False)
 class Declaration:
-    function: types.FunctionType
+    function: Any
     inputs: Mapping[str, Axes]
     outputs: Mapping[str, Axes]
     extras: Mapping[str, Total | Channel]
@@ -129,7 +129,9 @@ def declare(
     defaults = {
         key: p.default for key, p in parameters.items() if p.default is not p.empty and key in names
     }
-    ins, outs = ([()] * len(names), [()] * results) if signature is None else _parse(signature)
+    ins, outs = _parse(
+        signature or f"{','.join(['()'] * len(names))}->{','.join(['()'] * results)}"
+    )
     rest = [
         key
         for key in names[len(ins) :]

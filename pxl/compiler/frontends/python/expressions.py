@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import ast
 import operator
-import types
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -73,7 +72,7 @@ _INSTEAD = {
 class Frame:
     """One inlined call."""
 
-    function: types.FunctionType
+    function: Any
     """Whose globals and closure it sees."""
     definition: sources.Definition
     variables: dict[str, Any]
@@ -305,7 +304,7 @@ class Expressions(abc.ABC):
             return self._compare(sign, *values[-2:])
 
         pairs = zip(node.ops, node.comparators, strict=True)
-        return self._in_turn(node, True, [lambda pair=pair: step(*pair) for pair in pairs])  # type: ignore[misc]
+        return self._in_turn(node, True, [lambda pair=pair: step(*pair) for pair in pairs])
 
     def _compare(self, sign: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(sign, ast.Is | ast.IsNot):

@@ -58,7 +58,8 @@ def growing(node: ast.AST) -> set[str]:
         match each:
             case ast.AugAssign(target=ast.Name(id=name)):
                 found.add(name)
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp() as value):
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp()):
+                value = each.value
                 while isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add | ast.Sub):
                     value = value.right if getattr(value.right, "id", "") == name else value.left
                 sides = (

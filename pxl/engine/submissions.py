@@ -1,0 +1,56 @@
+"""Hands each of a Map's `submit`s to the gatherer for its types."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pxl.engine.binding import Binding
+from pxl.engine.gather import Gatherer, TaskCounter
+from pxl.functions.function import place_arguments
+from pxl.planning.binder import Binder
+
+_MAX_GATHERERS = 256
+_SHARED_BYTES = 64 << 10
+
+
+class Submissions:
+    def __init__(self, binding: Binding) -> None:
+        self._binding, self._counter = binding, TaskCounter()
+        self._gatherers: dict[Binder, Gatherer] = {}
+
+    def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaitable[Any]:
+        binding = self._binding
+        binder, settings = binding.binder, binding.settings
+        values = place_arguments(binding.signature, args, kwargs, binding.defaults)
+        sizes = settings.sizes
+        if not isinstance(binder, Binder):
+            choice = binder.choose(values, sizes, self._own_inputs(values))
+            binder, values, sizes = choice.binder, choice.values_from(values), choice.extents
+        if (gatherer := self._gatherers.get(binder)) is None:
+            if len(self._gatherers) >= _MAX_GATHERERS:
+                self._gatherers.clear()
+            gatherer = self._gatherers.setdefault(binder, Gatherer(binding, binder, self._counter))
+        return gatherer.submit(values, sizes, settings, "out" in kwargs)
+
+    def _own_inputs(self, values: list[Any]) -> tuple[str, ...]:
+        """A Python task does not say which inputs are shared. The answer is the same either way.
+
+        A request's own are copied into its batch. Only requests that share the others can share one.
+        """
+        given = zip(
+            self._binding.signature.input_names, values, self._binding.defaults, strict=False
+        )
+        return tuple(
+            name
+            for position, (name, value, preset) in enumerate(given)
+            if not position or (value is not preset and _is_small_array(value))
+        )
+
+
+def _is_small_array(value: Any) -> bool:
+    return isinstance(value, list) or (
+        isinstance(value, np.ndarray | np.generic) and value.nbytes <= _SHARED_BYTES
+    )
