@@ -9,6 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from pxl.compiler import ir, trees, types
+from pxl.compiler.elements import builtin
 from pxl.compiler.extents import Extent, is_compiled
 from pxl.compiler.passes.writes import partly_written
 from pxl.compiler.signature import SPLIT, Parameter, Role, Signature
@@ -124,7 +125,8 @@ def _run(
 
 def _clear(array: ir.Variable, deals: bool) -> ir.Node:
     kind = types.innermost(array.type)[0]
-    zero = trees.ZERO if isinstance(kind, types.Scalar) else ir.Cast(kind, trees.op("{}", 0))
+    assert not isinstance(kind, types.Array)
+    zero = trees.cast(kind, trees.ZERO if builtin(kind.name) else trees.op("{}", 0))
     return trees.over(
         trees.lengths(array), lambda *at: trees.assign(trees.element(array, *at), zero), deals
     )
