@@ -32,6 +32,7 @@ class Effects:
         self.has_loops = False
         """Other than `Each`, in it or in a helper."""
         self.nodes = sum(1 for _ in task.body.walk())
+        self._helpers: set[ir.Helper] = set()  # those that have been searched for loops
         self._on(task.body)
         written = {
             n for n, role in self._roles.items() if role in (Role.OUT, Role.INOUT, Role.LOCAL)
@@ -71,7 +72,7 @@ class Effects:
                 self.combines = True
             case ir.Fail() | ir.Within():
                 self.can_fail = True
-        self.has_loops = self.has_loops or _loops(node, set())
+        self.has_loops = self.has_loops or _loops(node, self._helpers)
         for child in node.children:
             self._on(child)
 

@@ -100,6 +100,8 @@ class _Walk:
             match node:
                 case ir.Name(array) if not (array in self._moved and isinstance(array.type, Array)):
                     return node
+                case ir.Index(type=Array(length=None)):  # a pointer in memory may change
+                    return None
                 case ir.Address(place) if inner := fixed(place):
                     return ir.Address(inner)
                 case ir.Index(base, index) | ir.Operation("+", (base, index)) if (
@@ -145,6 +147,8 @@ class _Walk:
 
     def _inline(self, node: ir.Call, helper: ir.Helper) -> ir.Node:
         assert helper.body
+        if self._room < 0:
+            return node
         self._room -= sum(1 for _ in helper.body.walk())
         has_result = isinstance(helper.result.type, Scalar)
         is_simple = has_result or helper.result.type == types.VOID
