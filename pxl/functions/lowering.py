@@ -23,9 +23,17 @@ _SEES_LAUNCH = re.compile(
 
 
 def lower(
-    definition: Definition, variant: Variant, target: Target, ask: Ask | None = None
+    definition: Definition,
+    variant: Variant,
+    target: Target,
+    ask: Ask | None = None,
+    as_written: bool = False,
 ) -> Kernel:
-    """With no driver to `ask`, an `#if` about the device is guessed at."""
+    """With no driver to `ask`, an `#if` about the device is guessed at.
+
+    A body `as_written` has neither vectors nor the checked mode's code, which would hide the user's
+    own statements from a driver's warnings.
+    """
     name = definition.name
     if definition.task is None:
         return _plain_kernel(definition)
@@ -33,6 +41,8 @@ def lower(
     def kernel(code: Code, like: Geometry | None) -> Kernel:
         around, task = code.surround(name), code.task(name)
         assert task
+        if as_written:
+            around = attrs.evolve(around, is_checked=False, allows_vectors=False)
         # The tasks' shape can have extents that the header has not.
         sizes = {n: ir.Variable(n, INDEX, ir.Storage.SIZE) for n in definition.extent_names}
         task = attrs.evolve(task, variables=sizes | dict(task.variables))

@@ -16,7 +16,8 @@ from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.private import BareProgram, build_program, new_program
 
 _MAX_IN_MODULE = 256
-_PXL_OWN_LINE = re.compile(r"<(\w+\.cl|pxl[^>]*)>|pxl_|\.h\W*:\d+.*-Wpsabi|^\d+ warning")
+_WARNING = re.compile(r"warning: .*:\d+:|\S.*:\d+: warning: ")
+_PXL_OWN_LINE = re.compile(r"<(\w+\.cl|pxl[^>]*|types)>|'pxl_|-Wpsabi|changes the ABI")
 
 
 def build(
@@ -24,15 +25,13 @@ def build(
     source: str,
     options: Sequence[str],
     binaries: dict[str, bytes | Callable[[], bytes]],
-    warns: bool = False,
 ) -> tuple[BareProgram, bool]:
     """The built program, and whether a binary spared the compiler.
 
     `binaries` are a module's own, and gain this one. pyopencl's `Program.build` is passed over
     because it warns about clean builds, waits on stale lock files, and trusts damaged entries.
-    If it `warns`, the driver's warnings about the user's own lines become Python's.
     """
-    quiet = [] if warns or "-Werror" in options else ["-w"]
+    quiet = [] if "-Werror" in options else ["-w"]
     flags = " ".join([*quiet, *options, *device.build_options]).encode()
     key = hashlib.sha256(repr((device.identity, source, flags)).encode()).hexdigest()
     if device.orders_launches:
@@ -44,7 +43,7 @@ def build(
     binary = binaries.get(key) if whole else None
     if not isinstance(binary, bytes):
         binary = read_cached("programs", key) if on_disk else None
-    if binary and not warns:
+    if binary:
         with contextlib.suppress(cl.Error):  # the source is still there
             program = new_program(device.context, device.slices, [binary])
             build_program(program, flags)
@@ -62,9 +61,6 @@ def build(
             if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
                 raise
             raise BuildError(f"{_log(program, device, source)}\n(building for {device})") from None
-        for line in _log(program, device, source).splitlines() if warns else ():
-            if "warning" in line and not _PXL_OWN_LINE.search(line):
-                warnings.warn(line, stacklevel=1)
 
     def fetch() -> bytes:
         with reporting("fetching a program's binary"):
@@ -75,6 +71,17 @@ def build(
     if on_disk:
         write_cached("programs", key, fetch())
     return program, False
+
+
+def give_warnings(device: Device, source: str, options: Sequence[str]) -> None:
+    """Turns the driver's warnings about the user's own lines into Python's."""
+    with reporting("building a program"):
+        program = new_program(device.context, source.encode(errors="replace"))
+    with contextlib.suppress(cl.Error):  # the build that is to run reports any errors
+        build_program(program, " ".join([*options, *device.build_options]).encode())
+        for line in _log(program, device, source).splitlines():
+            if _WARNING.match(line) and not _PXL_OWN_LINE.search(line):
+                warnings.warn(line, stacklevel=1)
 
 
 def kernel_names(device: Device, source: str, options: Sequence[str]) -> list[str]:

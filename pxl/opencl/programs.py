@@ -15,7 +15,7 @@ from pxl.compiler.codegen.kernels import Kernel
 from pxl.compiler.targets import Variant
 from pxl.functions.definition import Definition
 from pxl.functions.lowering import lower
-from pxl.opencl.builds import build, kernel_names
+from pxl.opencl.builds import build, give_warnings, kernel_names
 from pxl.opencl.drivers import Device, reporting
 from pxl.opencl.launch_order import enqueue_in_order
 from pxl.opencl.private import BareProgram
@@ -92,6 +92,9 @@ class ProgramCache:
     def _build(self, definition: Definition, variant: Variant, device: Device) -> Program:
         """A kernel whose work-group is compiled in is built again if that proves too large."""
         target, ask = device.target, functools.partial(kernel_names, device)
+        if definition.code.is_checked:
+            plain = lower(definition, variant, target, ask, as_written=True)
+            give_warnings(device, plain.source, plain.options)
         while True:
             program = self._load(definition, lower(definition, variant, target, ask), device)
             geometry, limit = program.kernel.geometry, program.max_group
@@ -101,7 +104,7 @@ class ProgramCache:
 
     def _load(self, definition: Definition, kernel: Kernel, device: Device) -> Program:
         code = definition.code
-        built, stored = build(device, kernel.source, kernel.options, code.binaries, code.is_checked)
+        built, stored = build(device, kernel.source, kernel.options, code.binaries)
         with self._lock:
             self.hits += stored
             self.builds += not stored

@@ -193,12 +193,8 @@ class Reader:
 
     def _declare(self, node: Any) -> tuple[ir.Variable, tuple[ir.Opaque, ir.Opaque]]:
         kind, before, after = self._type(node.type)
-        if (
-            isinstance(kind, Array)
-            and not kind.length
-            and type(getattr(node, "init", None)).__name__ == "InitList"
-        ):
-            kind = Array(kind.element, trees.number(len(node.init.exprs)))
+        if type(node.type).__name__ == "ArrayDecl" and isinstance(kind, Array) and not kind.length:
+            kind = Array(kind.element, _implied_length(kind.element, getattr(node, "init", None)))
         words = " ".join(part for part in before if isinstance(part, str)).split()
         if "typedef" in words:
             self._typedefs[node.name] = kind
@@ -396,6 +392,15 @@ def verbatim(tokens: Sequence[Token], names: Mapping[str, ir.Variable]) -> list[
         parts.append(ir.Name(variable) if variable and is_variable else token.text)
         before = token
     return parts
+
+
+def _implied_length(element: Type, start: Any) -> ir.Node | None:
+    """Of an array that is declared with `[]`, if each item in its braces is surely one element."""
+    if type(start).__name__ != "InitList":
+        return None
+    forms = {type(item).__name__ for item in start.exprs}
+    is_plain = isinstance(element, types.Scalar) and "NamedInitializer" not in forms
+    return trees.number(len(start.exprs)) if is_plain or forms == {"InitList"} else None
 
 
 def _inert(parts: list[str | ir.Node]) -> ir.Opaque:
