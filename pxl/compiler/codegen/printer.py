@@ -246,12 +246,14 @@ class Printer:
             return sign + self.expression(operands[0], POSTFIX), UNARY
         level = _BINARY[sign]
         # Drivers warn of a mixture of the looser operators that has no brackets.
-        tightness = level + 1 if level >= _BINARY["+"] or sign in ir.COMPARISONS else UNARY
+        tightness = level + 1 if level >= _BINARY["+"] else UNARY
         if sign in ir.LOGICAL:
             tightness = _BINARY["=="]
         is_run = (
             isinstance(operands[0], ir.Operation) and _BINARY.get(operands[0].operator) == level
         )
+        if sign in ir.COMPARISONS:  # some refuse `a < b < c`
+            is_run, tightness = False, _BINARY["<<"]
         left = self.expression(operands[0], level if is_run else tightness)
         return f"{left} {sign} {self.expression(operands[1], max(tightness, level + 1))}", level
 
