@@ -7,11 +7,13 @@ throughout is instead transposed once, into an array of vectors, and back if it 
 from __future__ import annotations
 
 import collections
+import math
 
 import attrs
 
 from pxl.compiler import ir, trees, types
 from pxl.compiler.codegen import lanes
+from pxl.compiler.codegen.geometry import row_size
 from pxl.compiler.codegen.lanes import Unsuited
 from pxl.compiler.codegen.memory import MAX_LANE_BYTES
 from pxl.compiler.codegen.printer import POSTFIX, Printer
@@ -54,6 +56,9 @@ def prepare_across(
     first: list[ir.Node] = []
     meanings: dict[ir.Variable, ir.Node] = {}
     varying, transposed = {ir.TASK}, []
+    scratch = [(row_size(task, array, setting.sizes), array.element.size) for array in task.scratch]
+    if sum(math.inf if n is None else n * size for n, size in scratch) > MAX_LANE_BYTES:
+        raise Unsuited  # it goes on the stack, even if it is the same for all tasks
     for array in task.arrays:
         variable = task.variables[array.name]
         rows, kind = setting.rows.get(variable), types.innermost(variable.type)[0]
