@@ -64,6 +64,11 @@ class Case:
         first_task = rng.choice([0, 0, 5, 2**31 - 3])
         return cls(seed, program, checked, target, team, layout, tasks, length, first_task)
 
+    @property
+    def task_counts(self) -> tuple[int, int]:
+        """A second call costs no build, and shows anything that is wrongly kept from the first."""
+        return self.tasks, 35 if self.tasks < 33 else 7
+
     def function(self) -> pxl.Function:
         return pxl.Module(self.program.source, types={"Record": RECORD}, checked=self.checked)["f"]
 
@@ -194,7 +199,8 @@ def test_a_random_program_gives_what_python_does(
         if (cluster := runtime.clusters[0]).kind == "cpu":
             target = attrs.evolve(cluster.target, **TARGETS[case.target])
             monkeypatch.setattr(cluster.device, "target", target)
-        check(case, runtime)
+        for tasks in case.task_counts:
+            check(attrs.evolve(case, tasks=tasks), runtime)
 
 
 def test_most_random_programs_get_vector_code() -> None:

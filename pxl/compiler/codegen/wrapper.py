@@ -152,7 +152,9 @@ class Wrapper:
         if variant.lifted and (self._task_axes or variant.skips_failed or is_reported):
             stretch.append("pxl_end = PXL_MIN(pxl_end, pxl_slot + pxl_fan - pxl_row % pxl_fan);")
         elif self._task_axes:
-            stretch.append(f"pxl_end = PXL_MIN(pxl_end, pxl_slot + pxl_axis{last} - pxl_at{last});")
+            if last:  # a kernel is not told the first axis, so that any length can share its plan
+                line = f"pxl_slot + pxl_axis{last} - pxl_at{last}"
+                stretch.append(f"pxl_end = PXL_MIN(pxl_end, {line});")
             step += f", pxl_at{last} += pxl_live"
         if variant.skips_failed and not variant.lifted:
             stretch.append("for (long pxl_i = pxl_slot; pxl_i < pxl_end; pxl_i++)")
