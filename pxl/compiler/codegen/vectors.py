@@ -224,19 +224,23 @@ class VectorWriter(MemoryWriter):
         is_own = self._geometry.is_across and not self._geometry.shares_task
         return "pxl_reported + pxl_lane" if is_own else "pxl_reported"
 
+    def _in_each_lane(self, node: ir.Node) -> Value:
+        """Unlike an index, a value may wrap around between lanes that seem evenly spaced."""
+        return self.kept(self.value(node))._replace(first="")
+
     def _by_lanes(self, node: ir.Node) -> ir.Node:
         """For the scalar printer: `node` as `pxl_lane` has it."""
         if self.is_plain(node):
             return node
         if isinstance(node.type, Scalar):
-            return self.kept(self.value(node)).node
+            return self._in_each_lane(node).node
         if isinstance(node, ir.Name | ir.Call | ir.Assign | ir.Sequence):
             raise Unsuited
         return ir.with_children(node, self._by_lanes)
 
     def _add(self, node: ir.Add) -> None:
         array = self._arrays.get(trees.root(node.place) or ir.TASK)
-        kind, value = lanes.scalar(node.place.type), self.kept(self.value(node.value))
+        kind, value = lanes.scalar(node.place.type), self._in_each_lane(node.value)
         if array is None or array.role is not Role.SUM:
             if types.is_real(value.type) and not kind.is_real:
                 raise Unsuited

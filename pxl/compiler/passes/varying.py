@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from pxl.compiler import ir, trees
 from pxl.compiler.polynomials import TooComplex
+from pxl.compiler.types import Array
 
 _MAX_ROUNDS = 32
 
@@ -45,6 +46,8 @@ class Varying:
                 if (own := trees.root(target)) and own.storage is ir.Storage.LOCAL:
                     if varies or self._depths.get(own, 0) < self._forks:
                         self.variables.add(own)
+                if varies or self._forks:
+                    self.variables |= _private_pointers(target)
                 return varies or self._on(target)
             case ir.If(test, one, other):
                 self._fork(self._on(test), one, other)
@@ -75,3 +78,18 @@ class Varying:
         for body in bodies:
             self._on(body)
         self._forks -= parts_ways
+
+
+def _private_pointers(place: ir.Node) -> set[ir.Variable]:
+    """The locals that say where a store through a pointer goes.
+
+    Nothing shows which variable it changes. Pointers cannot vary, so to say that these do is to give
+    up on vectors.
+    """
+    while isinstance(place, ir.Index | ir.Field):
+        place = place.base
+        is_pointer = isinstance(place.type, Array) and place.type.length is None
+        if is_pointer or not trees.root(place):
+            found = trees.lent(ir.Address(place))
+            return {v for v in found if v.storage is ir.Storage.LOCAL}
+    return set()
