@@ -132,7 +132,8 @@ class CCode(Code):
     @property
     def defined_names(self) -> set[str]:
         kernels = {n for n in self.outline.headers if n not in self.tasks and self._mentions[n] > 1}
-        return {*self.outline.names, *self.outline.unusable, *self.types, *kernels}
+        made = self.outline.source.names_behind(self.outline.names)  # by macros
+        return {*self.outline.names, *made, *self.outline.unusable, *self.types, *kernels}
 
     @functools.cached_property
     def _mentions(self) -> collections.Counter[str]:

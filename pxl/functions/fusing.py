@@ -87,7 +87,7 @@ def _can_fuse(group: Sequence[Stage]) -> bool:
         return False
     codes = {d.code.digest: d.code for d in definitions}.values()
     for a, b in itertools.combinations(codes, 2):
-        if a.build_options != b.build_options or not a.defined_names.isdisjoint(b.defined_names):
+        if a.build_options != b.build_options or _may_clash(a.defined_names, b.defined_names):
             return False
     # Scratch is in another address space than a pointer into a row would expect.
     if any(
@@ -97,6 +97,11 @@ def _can_fuse(group: Sequence[Stage]) -> bool:
     ):
         return False
     return _shapes_agree(group, passed) and _failures_agree(group)
+
+
+def _may_clash(one: set[str], other: set[str]) -> bool:
+    """A macro with `##` could define any name."""
+    return bool(one and other) and ("##" in one | other or not one.isdisjoint(other))
 
 
 def _can_move(definition: Definition) -> bool:

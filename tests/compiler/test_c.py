@@ -85,6 +85,10 @@ EXTRAS = """
 #define FAIL_IF(test) if (test) pxl_fail(1)
 #define abs(v) abs((v) - 1)
 typedef struct { int a, b[2]; } Pair;
+typedef int Row[4], Word;
+typedef int Two __attribute__((ext_vector_type(2)));
+#define MAKE(name) typedef int name##_t;
+MAKE(made)
 enum { SIX = 6 };
 int total(int a, int b) { return a + b; }
 """
@@ -109,6 +113,13 @@ int total(int a, int b) { return a + b; }
         "*y = x; switch (x) { case 1: ; int t; default: t = 4; *y += t; }",
         "*y = x;\n#pragma unroll 2\nfor (int i = 0, j = 4; i < j; i++) ++*y;",
         "*y = x ?: 9; *y += 4;",
+        "Row a = {x}; *y = (Word)a[0] + ((Two)(4)).y;",
+        "made_t k = 4; const made_t *p = (made_t *)&k; *y = x + *p;",
+        "*y = x; switch (x & 1) { case 0: if (x) { case 1: *y += 4; } } switch (x) {}",
+        "*y = x + 4 * ((x < 0) < 1 == (0 <= x));",
+        "int a[2] = {1, 2}; *(uint *)&a[1] = x; *y = a[1] + 4;",
+        "int a[2] = {0}; if (x & 1) { int *p = a; p++; *p = 1; } *y = (x & ~1) + a[1] + 4;",
+        "int a = 4, b = 5, *ps[2] = {&a, &b}, *p = ps[0]; ps[0] = ps[1]; *y = x + *p;",
         "*y = x - -4 + 'a' - 97 + 0 * 010;",
         "volatile int v = x; int a[2] __attribute__((aligned(16))) = {4}; *y = v + a[0] + a[1];",
         "\n#if __OPENCL_VERSION__ > 100 && __has_attribute(aligned)\n*y = x + 4;\n#endif\n",
@@ -116,7 +127,17 @@ int total(int a, int b) { return a + b; }
 )
 def test_what_drivers_accept_keeps_its_meaning(rt, body):
     x = np.arange(1, 40, dtype=np.int32)
-    assert_array_equal(rt.map(only(f"{EXTRAS}task f(in int x, out int *y) {{ {body} }}"))(x), x + 4)
+    # With a form in it, a body cannot be left to the driver unread.
+    source = f"{EXTRAS}task f(in int x, out int *y) {{ if (!x) pxl_fail(1); {body} }}"
+    assert_array_equal(rt.map(only(source))(x), x + 4)
+
+
+def test_a_message_that_wraps_around_between_neighbouring_tasks(rt):
+    seen = []
+    f = only("task f(message long m) { pxl_emit(m, (long)(int)pxl_task); }")
+    rt.map(f, on_message=seen.append)(tasks=4096, first_task=2**31 - 5)
+    for messages in seen:
+        assert_array_equal(messages.values, messages.tasks.astype(np.int32))
 
 
 def test_scratch_is_sized_as_the_driver_reads_it(rt):

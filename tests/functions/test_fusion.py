@@ -206,6 +206,11 @@ def test_a_chain_gives_what_one_call_after_another_does(rt: pxl.sync.Runtime) ->
             1,
         ),
         (
+            "#define ONE float step_(float v) { return v + 1; }\nONE",
+            "#define OTHER(a, b) float a##b(float v) { return v * 3; }\nOTHER(step, _)",
+            2,
+        ),
+        (
             "struct S { int k; };\n#define step_(v) (v + (struct S){1}.k)",
             "struct S { float k; };\n#define step_(v) (v * (struct S){3}.k)",
             2,

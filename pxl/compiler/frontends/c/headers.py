@@ -10,6 +10,7 @@ import attrs
 from pxl.compiler.elements import Element, builtin
 from pxl.compiler.extents import Extent, is_compiled
 from pxl.compiler.frontends.c.source import Source
+from pxl.compiler.frontends.c.words import TAGGED
 from pxl.compiler.signature import SPLIT, WRITTEN, Parameter, Role, Signature
 from pxl.compiler.tokens import Token, scan, split_commas
 from pxl.errors import BuildError
@@ -51,6 +52,8 @@ class Outline:
         self.helpers: dict[str, list[HelperText]] = {}
         """The ordinary functions. Overloads share a name."""
         self.typedefs: dict[str, Sequence[Token]] = {}
+        self.other_types: set[str] = set()
+        """Every name that a typedef declares, even if pxl cannot tell what it stands for."""
         self.structs: set[str] = set()
         self.constants: dict[str, Sequence[Token]] = {}
         """For each, the words that declare it."""
@@ -61,6 +64,7 @@ class Outline:
         while index < len(tokens):
             end = source.closing.get(index, index) + 1
             if index == start and (after := self._after_generator(index)):
+                self.names.update(t.text for t in tokens[index:after] if t.kind == "name")
                 start = end = after
             elif tokens[index].text == ";":
                 self._declaration(tokens[start:index])
@@ -118,6 +122,7 @@ class Outline:
         self.names.update(token.text for token in tokens if token.kind == "name")
         if texts[:1] == ["typedef"]:
             self.typedefs[texts[-1]] = tokens[1:-1]
+            self.other_types.update(_declared_names(texts))
         elif texts[:1] == ["struct"]:
             self.structs.update(texts[1:2])
         elif (texts[:1] == ["task"] and "(" in texts[:3]) or texts[:2] == ["team", "task"]:
@@ -281,6 +286,15 @@ class Outline:
         return Parameter(
             name.text, Role.LOCAL if "local" in marks else role, element, any_shape=True
         )
+
+
+def _declared_names(texts: Sequence[str]) -> Iterator[str]:
+    depth = 0
+    for text, after in itertools.pairwise([*texts[1:], ","]):
+        depth += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
+        is_last = after in (",", "[", "__attribute__")
+        if is_last and not depth and text.isidentifier() and text not in TAGGED:
+            yield text
 
 
 def _qualifies(word: Token, but: str = "") -> bool:

@@ -13,7 +13,7 @@ import attrs
 from pxl.compiler import builtins, ir, trees, types
 from pxl.compiler.frontends.c.headers import plain_type
 from pxl.compiler.frontends.c.literals import literal
-from pxl.compiler.frontends.c.words import INERT, QUALIFIER, TAGGED, TEXT, TYPE_OF, Words
+from pxl.compiler.frontends.c.words import INERT, QUALIFIER, SAME, TAGGED, TEXT, TYPE_OF, Words
 from pxl.compiler.tokens import MAX_NESTING, Token
 from pxl.compiler.types import UNKNOWN, Array, Type
 
@@ -248,6 +248,9 @@ class Reader:
         return self._operation(node.op, (node.left, node.right), at)
 
     def _read_TernaryOp(self, node: Any, at: ir.Position) -> ir.Node:
+        if getattr(node.iftrue, "name", None) == SAME:
+            one, other = self._value(node.cond), self._value(node.iffalse)
+            return ir.Opaque(("((", one, ") ?: (", other, "))"), at=at)
         return self._operation("?", (node.cond, node.iftrue, node.iffalse), at)
 
     def _read_ExprList(self, node: Any, at: ir.Position) -> ir.Node:

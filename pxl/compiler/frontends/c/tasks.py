@@ -71,7 +71,7 @@ class Tasks:
 
     def _is_type(self, name: str) -> bool:
         outline = self._outline
-        is_own = name in outline.types or name in outline.typedefs
+        is_own = name in outline.types or name in outline.other_types
         return is_own or name in _OTHER_TYPES or bool(builtin(name))
 
     def _declared_type(self, tokens: Sequence[Token]) -> Type:

@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from pxl.compiler.tokens import Token, match_brackets, split_commas
 
 TYPE, TEXT = "pxl_type", "pxl_text"
+SAME = "pxl_same"
+"""Stands for what `a ?: b` leaves out."""
 QUALIFIER = re.compile(
     r"(__)?(global|local|private|constant|generic|const|volatile|restrict|inline|static|extern"
     r"|register|typedef|read_only|write_only|read_write)(__)?|PXL_INLINE|PXL_OVERLOAD"
@@ -32,6 +34,10 @@ ARITIES = {
 FORMS = frozenset({*ARITIES, "pxl_once", "pxl_scratch", "pxl_task"})
 
 _C_TYPES = frozenset("char short int long float double void signed unsigned".split())
+_BEFORE_NAMES = frozenset(
+    "case do else goto return sizeof vec_step __extension__ pxl_once asm __asm __asm__".split()
+)
+"""Other than these, only a type can come straight before a name."""
 _ASSEMBLY = ("asm", "__asm", "__asm__")
 _UNPARSED = {*INERT, *_ASSEMBLY, "_Generic", "__builtin_astype", "__builtin_convertvector"}
 
@@ -77,6 +83,12 @@ class Words:
             text = "0"
         elif text == "(":
             text = self._bracket(index)
+        elif text == "?" and self._at(end) == ":":
+            text = f"? {SAME}"
+        elif text == "switch" and (end := self._after_odd_switch(index) or end) > index + 1:
+            text = f"{self._hide(TEXT, index, end)};"
+        elif text == "__extension__":
+            return end
         elif token.kind != "name" or self._at(index - 1) in (".", "->") or index == self._declared:
             pass
         elif text in FORMS and text != "pxl_task":
@@ -102,6 +114,25 @@ class Words:
         self._ends[last] = ")" + self._ends.get(last, "")
         return "(("
 
+    def _after_odd_switch(self, index: int) -> int | None:
+        """Where it ends, if the tree cannot hold its cases and the driver needs no help with it."""
+        start = self._after_brackets(index + 1)
+        if self._at(start) != "{":
+            return None
+        end, at, depth = self._closing[start] + 1, start + 1, 0
+        is_odd = self._at(at) not in ("case", "default")
+        while at < end and not is_odd:
+            text = self._at(at)
+            depth += (text == "{") - (text == "}")
+            is_odd = depth > 0 and text in ("case", "default")
+            at = self._closing.get(self._after_brackets(at + 1), at) if text == "switch" else at
+            at += 1
+        if not is_odd or any(
+            token.text in FORMS - {"pxl_task"} for token in self._tokens[index:end]
+        ):
+            return None
+        return end
+
     def _hide(self, kind: str, start: int, stop: int) -> str:
         name = f"{kind}{len(self.hidden)}"
         self.hidden[name] = self._tokens[start:stop]
@@ -109,6 +140,20 @@ class Words:
 
     def _is_type(self, name: str) -> bool:
         return self._types[name] if name in self._types else self._is_known_type(name)
+
+    def _starts_declaration(self, index: int) -> bool:
+        """Whether a name is used as only a type can be. A macro or the driver may have made it."""
+        name, at = self._at(index), index + 1
+        if not name.isidentifier() or name in _BEFORE_NAMES:
+            return False
+        while self._at(at) == "*":
+            at += 1
+        if at == index + 1:
+            return self._at(at).isidentifier() and self._at(at) != "__attribute__"
+        is_first = self._at(index - 1) in (";", "{", "}") or QUALIFIER.fullmatch(
+            self._at(index - 1)
+        )
+        return self._at(at) == ")" or bool(is_first and self._at(at + 1) == "=")
 
     def _type_words(self, index: int) -> tuple[int, bool]:
         """Where the words of a type end, and whether they are more than qualifiers."""
@@ -124,6 +169,8 @@ class Words:
                 index += 1
             elif text in _C_TYPES or (not has_base and self._is_type(text)):
                 index, has_base = index + 1, True
+            elif not has_base and self._starts_declaration(index):
+                self._types[text], index, has_base = True, index + 1, True
             else:
                 break
         return index, has_base
