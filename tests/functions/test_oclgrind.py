@@ -3,13 +3,16 @@
 Each case runs in a process of its own, which is this file as a script.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
 
+import attrs
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pxl
@@ -49,9 +52,17 @@ MODULE = pxl.Module("""
         if ((total = pxl_sum(total)) < 0) return;
         pxl_each(i, N - 1) x[i] += y[i] += total;
     }
+    task scan(in int x[N], out int y[N]) {
+        for (int i = 0, total = 0; i < N; i++) y[i] = total += x[i];
+    }
+    task look_up(in int x, whole int table[n], out int *y) { if (x < n) *y = table[x]; }
+    team task blur(in int x[n], out int y[n]) {
+        pxl_each(i, n) if (x[i] > 2) y[i] = (i ? x[i - 1] : 0) + (i + 1 < n ? x[i + 1] : 0);
+    }
     team task race(out int y[N]) { pxl_each(i, N) y[i / N] = i; }
     task overrun(out int y[N]) { y[1 << 24] = 1; }
 """)
+CPU = {"cpu": True, "simd": 8, "compute_units": 1}
 rng = np.random.default_rng(0)
 
 
@@ -114,6 +125,57 @@ def transforms(rt):
     assert_allclose(rt.map(pxl.fft.fft(60))(z), np.fft.fft(z), atol=1e-3)
 
 
+@contextlib.contextmanager
+def described(rt, **changes):
+    device = rt.clusters[0].device
+    before, device.target = device.target, attrs.evolve(device.target, **changes)
+    try:
+        yield device.target
+    finally:
+        device.target = before
+
+
+def vectors_across_tasks(rt):
+    with described(rt, **CPU) as target:
+        for tasks, length in [(1, 3), (7, 9), (35, 13)]:
+            x = rng.integers(0, 9, (tasks, length), np.int32)
+            assert "PXL_WIDTH" in MODULE["scan"].source(x, target=target)
+            assert_array_equal(rt.map(MODULE["scan"])(x), x.cumsum(1))
+            assert_array_equal(rt.map(MODULE["scan"])(x.astype(np.uint8)), x.cumsum(1))
+            windows = sliding_window_view(x.ravel(), 3)
+            assert_array_equal(rt.map(MODULE["scan"])(windows), windows.cumsum(1))
+            table = np.arange(5, dtype=np.int32)
+            assert_array_equal(rt.map(MODULE["look_up"])(x, table), np.where(x < 5, x, 0))
+
+
+def vectors_along_rows(rt):
+    with described(rt, **CPU) as target:
+        for length in (1, 7, 17, 33):
+            x = rng.integers(0, 9, (3, length), np.int32)
+            padded = np.pad(x, [(0, 0), (1, 1)])
+            assert "PXL_WIDTH" in MODULE["blur"].source(x, target=target)
+            for team in (8, 16):
+                blurred = rt.map(MODULE["blur"], team_size=team)(x)
+                assert_array_equal(blurred, (padded[:, :-2] + padded[:, 2:]) * (x > 2))
+        teams_and_scratch(rt)
+        sums_and_mailboxes(rt)
+
+
+def fused_chains(rt):
+    chain = pxl.chain(*(MODULE[name] for name in ("root", "share", "root")))
+    for changes in ({}, CPU):
+        with described(rt, **changes) as target:
+            for shape in [(19, 5), (3, 37)]:
+                x = rng.random(shape, np.float32)
+                x[-1, -1] = -1
+                assert chain.source(x, target=target).count("kernel void") == 1
+                with pytest.raises(pxl.TaskError) as caught:
+                    rt.map(chain, team_size=8 if shape[1] > 8 else None)(x)
+                roots = np.sqrt(x[:-1])
+                expected = np.sqrt(roots / roots.sum(1, keepdims=True))
+                assert_allclose(caught.value.outputs[:-1], expected, rtol=1e-5)
+
+
 def planted_faults(rt):
     rt.map(MODULE["race"], team_size=4, extents={"N": 4})(tasks=1)
     rt.map(MODULE["overrun"], extents={"N": 4})(tasks=1)
@@ -132,7 +194,17 @@ def reports(case, folder):
 
 @pytest.mark.parametrize(
     "case",
-    [teams_and_scratch, rows_in_registers, sums_and_mailboxes, chains, comprehensions, transforms],
+    [
+        teams_and_scratch,
+        rows_in_registers,
+        sums_and_mailboxes,
+        chains,
+        comprehensions,
+        transforms,
+        vectors_across_tasks,
+        vectors_along_rows,
+        fused_chains,
+    ],
 )
 def test_generated_code_is_clean(case, tmp_path):
     assert reports(case, tmp_path) == ""
