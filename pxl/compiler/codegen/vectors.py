@@ -320,7 +320,9 @@ class VectorWriter(MemoryWriter):
         return Value(f"({test.text} ? {texts[0]} : {texts[1]})", kind, varies)
 
     def _binary(self, sign: str, left: Value, right: Value, nodes: tuple[ir.Node, ...]) -> Value:
-        first, second = (trees.constant(node, self._setting.sizes) for node in nodes)
+        first = second = None
+        if sign in ("*", "/", "%"):
+            first, second = (trees.constant(node, self._setting.sizes) for node in nodes)
         kind = types.common(left.type, right.type)
         if (
             sign in ("/", "%")

@@ -13,7 +13,7 @@ import attrs
 from pxl.compiler import builtins, ir, trees, types
 from pxl.compiler.polynomials import TooComplex
 from pxl.compiler.trees import ZERO, block, op, when
-from pxl.compiler.types import BOOL, INT, Array, Scalar
+from pxl.compiler.types import BOOL, Array, Scalar
 
 _MAX_INLINED, _MAX_UNROLLED = 20_000, 1000  # nodes
 
@@ -219,8 +219,8 @@ class _Walk:
         value = trees.let("value", node.value, code)
         first = trees.number([*node.labels, None].index(None))
         for number, label in enumerate(node.labels):
-            first = op("?", op("==", value, label), number, first) if label else first
-        first = trees.let("first", trees.cast(INT, first), code)
+            if label:
+                first = trees.let("first", op("?", op("==", value, label), number, first), code)
         code += [when(op("<=", first, number), case) for number, case in enumerate(node.cases)]
         return self._region("break", block(*code))
 

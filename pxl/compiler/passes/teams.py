@@ -46,6 +46,8 @@ def check_teams(body: ir.Block) -> None:
 class _Walk:
     def __init__(self) -> None:
         self._values: dict[ir.Variable, _Value] = {}
+        self._replaced: dict[ir.Variable, _Value] = {}
+        """What the innermost branch has changed, as it was before."""
         self._block: ir.Each | ir.Once | None = None
         self._control = _SAME
         """What decides whether the walk's place is reached."""
@@ -67,20 +69,20 @@ class _Walk:
                 is_own_once = known.spread is _Spread.FIRST and isinstance(self._block, ir.Once)
                 return _SAME if is_own_once else known
             case ir.Declare(variable, value):
-                self._values[variable] = self.on(value)
+                self._set(variable, self.on(value))
             case ir.Assign():
                 return self._assign(node)
             case ir.Address(place) if (
                 lent := trees.root(place)
             ) and lent.storage is ir.Storage.LOCAL:
-                self._values[lent] = _UNKNOWN
+                self._set(lent, _UNKNOWN)
                 return _UNKNOWN
             case ir.Call() | ir.Opaque(is_inert=False):
                 for part in node.children:  # an array is lent by its name alone
                     if isinstance(part, ir.Name) and (
                         _is_array(part) or isinstance(node, ir.Opaque)
                     ):
-                        self._values[part.variable] = _UNKNOWN
+                        self._set(part.variable, _UNKNOWN)
                 return _worst([self.on(part) for part in node.children])
             case ir.Opaque():
                 pass
@@ -119,6 +121,29 @@ class _Walk:
     def _reach(self) -> _Value:
         return _worst([self._control, *self._jumped.values()])
 
+    def _set(self, variable: ir.Variable, value: _Value) -> None:
+        self._replaced.setdefault(variable, self._values.get(variable, _SAME))
+        self._values[variable] = value
+
+    @contextlib.contextmanager
+    def _branch(self, ends: list[dict[ir.Variable, _Value]]) -> Iterator[None]:
+        """Undoes what is set within, and adds that to `ends`."""
+        outer, self._replaced = self._replaced, {}
+        yield
+        ends.append({variable: self._values[variable] for variable in self._replaced})
+        self._values |= self._replaced
+        self._replaced = outer
+
+    def _merge(self, ends: list[dict[ir.Variable, _Value]]) -> None:
+        changes: dict[ir.Variable, list[_Value]] = {}
+        for end in ends:
+            for variable, value in end.items():
+                changes.setdefault(variable, []).append(value)
+        for variable, values in changes.items():
+            before = self._values.get(variable, _SAME)
+            kept = [before] if len(values) < len(ends) else []
+            self._set(variable, _merged(before, [*kept, *values]))
+
     def _assign(self, node: ir.Assign) -> _Value:
         variable, value = trees.root(node.target), self.on(node.value)
         is_whole = isinstance(node.target, ir.Name)
@@ -129,7 +154,7 @@ class _Walk:
         elif variable and (is_whole or not _is_pointer(variable.type)):
             if is_whole and node.operator in ("", "+", "-"):
                 new = new._replace(start=old.start if node.operator else value.start)
-            self._values[variable] = new
+            self._set(variable, new)
         return new
 
     def _combine(self, node: ir.Combine) -> None:
@@ -142,13 +167,13 @@ class _Walk:
             )
 
     def _branches(self, test: _Value, branches: list[ir.Node | None]) -> _Value:
-        before, outer, ends, values = self._values, self._control, [], [test]
+        outer, ends, values = self._control, list[dict[ir.Variable, _Value]](), [test]
         self._control = _worst([outer, test])
         for branch in branches:
-            self._values = dict(before)
-            values.append(self.on(branch))
-            ends.append(self._values)
-        self._values, self._control = _merged(before, ends), outer
+            with self._branch(ends):
+                values.append(self.on(branch))
+        self._merge(ends)
+        self._control = outer
         return _worst(values)
 
     def _loop(self, node: ir.Loop) -> None:
@@ -158,11 +183,12 @@ class _Walk:
         with self._catching("break"):
             for _ in range(2):  # the second time with what the first has left
                 self._control = _worst([self._control, self.on(node.condition)])
-                before, self._values = self._values, dict(self._values)
-                with self._catching("continue"):
-                    self.on(node.body)
-                self.on(node.step)
-                self._values = _merged(before, [before, self._values])
+                ends: list[dict[ir.Variable, _Value]] = [{}]
+                with self._branch(ends):
+                    with self._catching("continue"):
+                        self.on(node.body)
+                    self.on(node.step)
+                self._merge(ends)
         self._control = outer
 
     def _enter(self, node: ir.Each | ir.Once) -> None:
@@ -170,13 +196,14 @@ class _Walk:
         _check(self._reach, node, f"whether a member comes to this {form}")
         inner = {each.variable for each in node.body.walk() if isinstance(each, ir.Declare)}
         assigned = {v for v in trees.changed(node.body) - inner if v.storage is ir.Storage.LOCAL}
-        unknown, before = _set_in_parts(node.body), dict(self._values)
+        unknown = _set_in_parts(node.body)
+        before = {variable: self._values.get(variable, _SAME) for variable in assigned}
         if isinstance(node, ir.Each):
             _check(self.on(node.count), node, "the count of this pxl_each")
             for variable in assigned:  # an iteration sees what its member's last one left
-                start = before.get(variable, _SAME).start
+                start = before[variable].start
                 own = _Value(_Spread.OWN, variable.name, start)
-                self._values[variable] = _UNKNOWN if variable in unknown else own
+                self._set(variable, _UNKNOWN if variable in unknown else own)
         self._block = node
         with self._catching("continue"):
             self.on(node.body)
@@ -184,12 +211,12 @@ class _Walk:
         for variable in assigned:
             end = self._values.get(variable, _SAME)
             if variable in unknown:
-                self._values[variable] = _UNKNOWN
+                self._set(variable, _UNKNOWN)
             elif isinstance(node, ir.Each) or end.spread is _Spread.OWN:
-                start = end.start if end.start == before.get(variable, _SAME).start else ""
-                self._values[variable] = _Value(_Spread.OWN, variable.name, start)
+                start = end.start if end.start == before[variable].start else ""
+                self._set(variable, _Value(_Spread.OWN, variable.name, start))
             else:
-                self._values[variable] = _Value(_Spread.FIRST, variable.name)
+                self._set(variable, _Value(_Spread.FIRST, variable.name))
 
     @contextlib.contextmanager
     def _catching(self, label: object) -> Iterator[None]:
@@ -211,20 +238,13 @@ def _worst(values: list[_Value]) -> _Value:
     return max(values, key=lambda value: value.spread, default=_SAME)._replace(start="")
 
 
-def _merged(
-    before: dict[ir.Variable, _Value], ends: list[dict[ir.Variable, _Value]]
-) -> dict[ir.Variable, _Value]:
-    merged = {}
-    for variable in before.keys() | {variable for end in ends for variable in end}:
-        values = [end.get(variable, _SAME) for end in ends]
-        worst = max(values, key=lambda value: value.spread)
-        # A later use may well be under the same condition as the new value was.
-        was_own = before.get(variable, _SAME).spread >= _Spread.FIRST
-        if was_own and any(value.spread < _Spread.FIRST for value in values):
-            worst = _UNKNOWN
-        is_same_start = all(value.start == worst.start for value in values)
-        merged[variable] = worst if is_same_start else worst._replace(start="")
-    return merged
+def _merged(before: _Value, values: list[_Value]) -> _Value:
+    worst = max(values, key=lambda value: value.spread)
+    # A later use may well be under the same condition as the new value was.
+    if before.spread >= _Spread.FIRST and any(value.spread < _Spread.FIRST for value in values):
+        worst = _UNKNOWN
+    is_same_start = all(value.start == worst.start for value in values)
+    return worst if is_same_start else worst._replace(start="")
 
 
 def _set_in_parts(body: ir.Block) -> set[ir.Variable | None]:
