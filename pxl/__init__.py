@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from pxl.api.stream import Stream
     from pxl.compiler.frontends.python.declarations import Channel, Max, Min, Sum
     from pxl.compiler.frontends.python.library.intrinsics import task_index
-    from pxl.comprehensions import define
     from pxl.engine.settings import Locality
     from pxl.engine.tuning import TuneResult
+    from pxl.functions.comprehension import define
     from pxl.functions.python_task import PythonTask, task
     from pxl.opencl.choice import DeviceInfo, devices
     from pxl.opencl.clusters import Cluster
@@ -71,7 +71,7 @@ _LAZY = {
     "Stats": "profiling.stats",
     "Stream": "api.stream",
     "TuneResult": "engine.tuning",
-    "define": "comprehensions",
+    "define": "functions.comprehension",
     "devices": "opencl.choice",
     "open_runtime": "api.runtime",
 }

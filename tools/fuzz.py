@@ -17,7 +17,7 @@ import numpy as np
 
 with atheris.instrument_imports(include=["pxl"]):
     import pxl
-    import pxl.comprehensions
+    import pxl.functions.comprehension
     from pxl.compiler.signature import SPLIT, Role
     from pxl.compiler.targets import Target
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import json
+import pkgutil
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,19 +16,23 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pxl.compiler.elements import Element, check_identifier, device_dtype
+from pxl.compiler.elements import check_identifier
 from pxl.compiler.extents import Extent
-from pxl.compiler.frontends.c.includes import check_size
 from pxl.compiler.signature import Parameter, Role, Signature
 from pxl.errors import BuildError
 from pxl.files import replacing
-from pxl.functions.c_code import CCode
 from pxl.functions.definition import Code, Definition
 from pxl.functions.recipe import Recipe
 from pxl.functions.stage import Stage
 
-VERSION = 1
+VERSION = 2
 MAX_UNPACKED = 1 << 30
+
+_KINDS = {
+    "c": "pxl.functions.c_code:CCode",
+    "comprehension": "pxl.functions.comprehension:ComprehensionCode",
+}
+"""The class for each `Code.kind`. It goes by name, so a front end loads only if a file needs it."""
 
 
 def save(path: Path, recipes: Sequence[Recipe]) -> None:
@@ -42,7 +47,7 @@ def save(path: Path, recipes: Sequence[Recipe]) -> None:
                     np.save(member, value, allow_pickle=False)
         manifest = {
             "version": VERSION,
-            "codes": [_describe_code(code) for code in codes],
+            "codes": [{"kind": code.kind, **code.describe()} for code in codes],
             "functions": [_describe_recipe(recipe, codes) for recipe in recipes],
         }
         file.writestr("module.json", json.dumps(manifest, indent=1))
@@ -73,37 +78,13 @@ def load(path: Path) -> list[Recipe]:
         ) from None
 
 
-def _describe_code(code: Code) -> dict[str, Any]:
-    assert isinstance(code, CCode)
-    types = {name: _describe_dtype(element.dtype) for name, element in code.types.items()}
-    return {"text": code.text, "types": types, "options": code.options, "checked": code.checked}
-
-
-def _describe_dtype(dtype: np.dtype[Any]) -> Any:
-    return (
-        [[n, _describe_dtype(dtype[n].base), dtype[n].shape] for n in dtype.names]
-        if dtype.names
-        else dtype.str
-    )
-
-
-def _dtype(facts: Any) -> np.dtype[Any]:
-    return np.dtype(
-        facts if isinstance(facts, str) else [(n, _dtype(d), tuple(s)) for n, d, s in facts]
-    )
-
-
 def _code(file: zipfile.ZipFile, number: int, facts: dict[str, Any]) -> Code:
-    check_size(len(facts["text"]), "module.json")
-    for name in facts["types"]:
-        check_identifier(name, "a type")
-    types = {name: Element(name, device_dtype(_dtype(d))) for name, d in facts["types"].items()}
-    code = CCode(facts["text"], types, tuple(map(str, facts["options"])), bool(facts["checked"]))
+    kind: type[Code] = pkgutil.resolve_name(_KINDS[facts.get("kind", "c")])  # version 1 has only C
+    code = kind.restore(facts)
     prefix = f"binaries/{number}/"
     code.binaries.update(
         {n.removeprefix(prefix): file.read(n) for n in file.namelist() if n.startswith(prefix)}
     )
-    _ = code.tasks
     return code
 
 

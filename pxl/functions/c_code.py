@@ -7,15 +7,23 @@ import functools
 import hashlib
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
 
 from pxl.compiler import ir, trees
 from pxl.compiler.codegen.kernels import Surround
-from pxl.compiler.elements import Element, builtin, declaration, layout_checks
+from pxl.compiler.elements import (
+    Element,
+    builtin,
+    check_identifier,
+    declaration,
+    device_dtype,
+    layout_checks,
+)
 from pxl.compiler.frontends.c.headers import Outline
+from pxl.compiler.frontends.c.includes import check_size
 from pxl.compiler.frontends.c.source import Source
 from pxl.compiler.frontends.c.tasks import Tasks
 from pxl.compiler.frontends.c.words import FORMS
@@ -36,6 +44,8 @@ _LOOP_PRAGMA = re.compile(r"#[ \t]*pragma[ \t]+(?!OPENCL).*")
 @attrs.frozen(eq=False)
 class CCode(Code):
     """`text` has its headers and defines in it."""
+
+    kind = "c"
 
     text: str
     types: Mapping[str, Element]
@@ -183,8 +193,36 @@ class CCode(Code):
                 parts += [self._header_checks(name), line_marker(tokens[-1].file, tokens[-1].line)]
         return "".join([*parts, source.text[copied:]])
 
+    def describe(self) -> dict[str, Any]:
+        types = {name: _describe_dtype(element.dtype) for name, element in self.types.items()}
+        return {"text": self.text, "types": types, "options": self.options, "checked": self.checked}
+
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any]) -> Self:
+        check_size(len(facts["text"]), "module.json")
+        for name in facts["types"]:
+            check_identifier(name, "a type")
+        types = {name: Element(name, device_dtype(_dtype(d))) for name, d in facts["types"].items()}
+        code = cls(facts["text"], types, tuple(map(str, facts["options"])), bool(facts["checked"]))
+        _ = code.tasks
+        return code
+
     def __reduce__(self) -> tuple[type[CCode], tuple[object, ...]]:
         return CCode, (self.text, dict(self.types), self.options, self.checked)
+
+
+def _describe_dtype(dtype: np.dtype[Any]) -> Any:
+    return (
+        [[n, _describe_dtype(dtype[n].base), dtype[n].shape] for n in dtype.names]
+        if dtype.names
+        else dtype.str
+    )
+
+
+def _dtype(facts: Any) -> np.dtype[Any]:
+    return np.dtype(
+        facts if isinstance(facts, str) else [(n, _dtype(d), tuple(s)) for n, d, s in facts]
+    )
 
 
 def _directives_in(gap: str) -> str:

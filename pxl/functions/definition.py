@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import attrs
 
@@ -23,6 +23,9 @@ Ask: TypeAlias = Callable[[str, Sequence[str]], Collection[str]]
 @attrs.frozen(eq=False)
 class Code(abc.ABC):
     """Where some tasks come from, and all that decides how they build."""
+
+    kind: ClassVar[str]
+    """What a saved module calls this class, if it can be saved. `archive.py` lists those."""
 
     binaries: dict[str, bytes | Callable[[], bytes]] = attrs.field(factory=dict, kw_only=True)
     """Programs built so far, or ways to get them, by a key that covers source and driver."""
@@ -82,6 +85,15 @@ class Code(abc.ABC):
     def settled(self, settings: Mapping[str, int], ask: Ask | None) -> Code:
         """As a driver reads it, once pxl has defined these macros."""
         return self
+
+    def describe(self) -> dict[str, Any]:
+        """What a saved module keeps of it, for JSON."""
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, facts: Mapping[str, Any]) -> Self:
+        """The code that was described. The facts come from a file, so this must check them."""
+        raise NotImplementedError
 
 
 @attrs.frozen

@@ -11,6 +11,7 @@ from pxl.compiler import ir, trees
 from pxl.compiler.codegen.geometry import Geometry
 from pxl.compiler.codegen.kernels import Kernel, generate, settings
 from pxl.compiler.codegen.wrapper import Argument
+from pxl.compiler.frontends.comprehensions.dealing import deal
 from pxl.compiler.targets import Target, Variant
 from pxl.compiler.types import INDEX
 from pxl.functions.definition import Ask, Code, Definition
@@ -47,7 +48,8 @@ def lower(
         sizes = {n: ir.Variable(n, INDEX, ir.Storage.SIZE) for n in definition.extent_names}
         task = attrs.evolve(task, variables=sizes | dict(task.variables))
         with trees.deep():
-            return generate(task, around, variant, target, like)
+            task, fitted = deal(task, variant, target)
+            return generate(task, around, fitted, target, like)
 
     first = kernel(definition.code.settled({}, ask), None)
     assert first.geometry

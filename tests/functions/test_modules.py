@@ -16,6 +16,7 @@ import pytest
 import pxl
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "version-1.pxl"
+GENERATED_1 = VERSION_1.with_name("version-1-generated.pxl")
 VALUE = "task value(out int *y) { *y = VALUE; }"
 PAIR = np.dtype([("key", "i2"), ("weight", "f8")])
 
@@ -197,6 +198,36 @@ def test_version_1_still_loads_and_survives_another_save(rt, tmp_path):
         assert m([[(2, 0.5), (3, 2.0)]]).tolist() == [0.25 * (1 * 10 + 6 * 100)]
 
 
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_version_1_keeps_its_generated_code(rt, tmp_path, is_saved_again):
+    """That format has comprehensions and transforms as the C that was made of them."""
+    module = pxl.Module.load(GENERATED_1)
+    if is_saved_again:
+        module.save(tmp_path / "again")
+        module = pxl.Module.load(tmp_path / "again")
+    rng = np.random.default_rng(0)
+    a, b, x, w = (rng.random(s, np.float32) for s in [(3, 14, 5), (3, 5, 37), (9, 64), 64])
+    ids, shares = rng.integers(9, size=(4, 7), dtype=np.int32), x**2 / (x**2).sum(1)[:, None]
+    cases = {
+        "matmul": ((a, b), a @ b),
+        "dot": ((x, w), x @ w),
+        "gather": ((x, ids), x[ids].sum(1)),
+        "total": ((x,), x.sum()),
+        "rfft64": ((x, w), abs(np.fft.rfft(x * w)) ** 2),
+        "share": ((x**2,), shares),
+        "square_share_dot": ((x,), shares @ np.arange(64)),
+    }
+    assert list(module) == list(cases)
+    for name, (inputs, expected) in cases.items():
+        got = rt.map(module[name])(*inputs)
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4, err_msg=name)
+    ids[2, 3] = 9
+    with pytest.raises(pxl.TaskError) as caught:
+        rt.map(module["gather"])(x, ids)
+    errors = caught.value.kernel_errors
+    assert (errors.tasks.tolist(), errors.codes.tolist()) == ([2], [1])
+
+
 def test_bound_values_are_copied_and_saved_exactly(rt, tmp_path):
     source = """typedef float3 point;
         task f(Pair p, point at, whole ulong w[N], out ulong *y)
@@ -219,7 +250,7 @@ def test_a_truncated_file_gets_a_clear_error(tmp_path):
 @pytest.mark.parametrize(
     ("member", "old", "new", "message"),
     [
-        ("module.json", b'"version": 1', b'"version": 2', "upgrade pxl"),
+        ("module.json", b'"version": 1', b'"version": 3', "upgrade pxl"),
         ("module.json", b'"name": "dot"', b'"name": "absent"', "damaged"),
         ("module.json", b'"lift": 1', b'"lift": -1', "damaged"),
         ("module.json", b'"name": "weigh_dot"', b'"name": []', "damaged"),

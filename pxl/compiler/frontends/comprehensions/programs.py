@@ -7,10 +7,33 @@ from collections.abc import Iterator, Sequence
 import attrs
 from lark import Token
 
-from pxl.comprehensions.dtypes import FUNCTIONS, TYPES, DType, Type, annotate, common, widened
-from pxl.comprehensions.formulas import LARGEST, ZERO, Formula, TooComplex
-from pxl.comprehensions.ranges import Range, Requirements, Subscript, affine, as_formula, infer
-from pxl.comprehensions.syntax import Assignment, Bound, Input, Mistake, Node, Place, Text
+from pxl.compiler.frontends.comprehensions.dtypes import (
+    FUNCTIONS,
+    TYPES,
+    DType,
+    Type,
+    annotate,
+    common,
+    widened,
+)
+from pxl.compiler.frontends.comprehensions.formulas import LARGEST, ZERO, Formula, TooComplex
+from pxl.compiler.frontends.comprehensions.ranges import (
+    Range,
+    Requirements,
+    Subscript,
+    affine,
+    as_formula,
+    infer,
+)
+from pxl.compiler.frontends.comprehensions.syntax import (
+    Assignment,
+    Bound,
+    Input,
+    Mistake,
+    Node,
+    Place,
+    Text,
+)
 
 MAX_STATEMENTS = 64
 MAX_PARAMETERS = 64

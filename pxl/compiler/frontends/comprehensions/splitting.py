@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import attrs
 
-from pxl.comprehensions.formulas import ZERO, Formula
-from pxl.comprehensions.programs import Program, Statement
-from pxl.comprehensions.ranges import Range
-from pxl.comprehensions.syntax import Node
+from pxl.compiler.frontends.comprehensions.formulas import ZERO, Formula
+from pxl.compiler.frontends.comprehensions.programs import Program, Statement
+from pxl.compiler.frontends.comprehensions.ranges import Range
+from pxl.compiler.frontends.comprehensions.syntax import Node
 
 
 @attrs.frozen

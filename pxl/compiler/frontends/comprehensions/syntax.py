@@ -192,6 +192,6 @@ class _Builder(lark.Transformer[Token, Any]):
 
 @functools.cache
 def _parser() -> lark.Lark:
-    grammar = (resources.files("pxl.comprehensions") / "grammar.lark").read_text("utf-8")
+    grammar = (resources.files(__package__) / "grammar.lark").read_text("utf-8")
     words = {"NAME": _short, "NUMBER": _short}
     return lark.Lark(grammar, parser="lalr", transformer=_Builder(), lexer_callbacks=words)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pxl.comprehensions.syntax import Mistake, Node
+from pxl.compiler.frontends.comprehensions.syntax import Mistake, Node
 
 DType: TypeAlias = np.dtype[Any]
 

@@ -6,8 +6,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pxl.comprehensions.formulas import ONE, ZERO, Formula, TooComplex, divide, least, most
-from pxl.comprehensions.syntax import Mistake, Node, Place
+from pxl.compiler.frontends.comprehensions.formulas import (
+    ONE,
+    ZERO,
+    Formula,
+    TooComplex,
+    divide,
+    least,
+    most,
+)
+from pxl.compiler.frontends.comprehensions.syntax import Mistake, Node, Place
 
 
 class Range(NamedTuple):
