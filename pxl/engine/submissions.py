@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ class Submissions:
         self._binding, self._counter = binding, TaskCounter()
         self._gatherers: dict[Binder, Gatherer] = {}
 
-    def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Awaitable[Any]:
+    def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         binding = self._binding
         binder, settings = binding.binder, binding.settings
         values = place_arguments(binding.signature, args, kwargs, binding.defaults)

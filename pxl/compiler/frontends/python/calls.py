@@ -193,7 +193,7 @@ def bind_arguments(
         raise Refusal(f"{name} takes {len(names)} arguments here, not {len(args)}")
     if wrong := [key for key in kwargs if key not in keywords or key in variables]:
         raise Refusal(f"{name} cannot take '{wrong[0]}=' here")
-    variables = defaults | variables | kwargs
+    variables = {**defaults, **variables, **kwargs}
     if missing := [key for key in keywords if key not in variables]:
         raise Refusal(f"this call of {name} needs '{missing[0]}'")
     return variables

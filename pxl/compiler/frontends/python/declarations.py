@@ -92,7 +92,7 @@ class Declaration:
 
     @property
     def name(self) -> str:
-        return self.function.__name__.strip("<>")
+        return str(self.function.__name__).strip("<>")
 
     @property
     def at(self) -> ir.Position:
