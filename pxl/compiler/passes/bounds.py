@@ -74,8 +74,15 @@ class _Walk:
         counter = None
         with contextlib.suppress(TooComplex):
             counter = self._indices.counter(loop) if part is loop.body else None
-        with self._indices.within(counter) if counter else contextlib.nullcontext():
+        if not counter:
             return self.on(part)
+        count = len(self._facts)
+        with self._indices.within(counter):
+            if counter.step > 0:  # or the body would not run
+                self._facts.append(counter.stop - counter.first - ONE)
+            new = self.on(part)
+        del self._facts[count:]
+        return new
 
     def _facts_from(self, test: ir.Node, holds: bool) -> Iterator[Polynomial]:
         match test:

@@ -134,7 +134,7 @@ def named(b: Builder, value: Any, site: Hashable, name: str) -> Any:
             named(b, lazy, (site, 0), name),
             value.mask if value.mask.buffer else named(b, value.mask, (site, 1), name),
         )
-    if not isinstance(value, Array) or (value.buffer and not value.is_scattered):
+    if not isinstance(value, Array) or (value.put and not value.is_scattered):  # a view
         return b.let(value, name)
     key, depth, uses = ("stored", b.path, site), b.depth + len(value.shape), [0]
     if b.lessons.get(key) or any(at.is_changed or at.is_refilled for at, _ in value.reads):

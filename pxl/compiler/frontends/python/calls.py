@@ -30,7 +30,7 @@ _IMPURE = frozenset(
 class Interpreter(Statements):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.b.call, self._open = self.call, list[sources.Definition]()
+        self.b.call, self._open = self.call, list[object]()
 
     def _on_Call(self, node: ast.Call) -> Any:
         if (function := self.visit(node.func)) is print:
@@ -50,6 +50,8 @@ class Interpreter(Statements):
             return self.call(function.function, function.owner, *args, **kwargs)
         if isinstance(function, functools.partial):
             return self.call(function.func, *function.args, *args, **function.keywords | kwargs)
+        if function is functools.partial:
+            return on_host(functools.partial, *args, **kwargs)
         if isinstance(function, Closure):
             return self._inline(function.frame.function, function, args, kwargs)
         name = getattr(function, "__name__", type(function).__name__)
@@ -118,7 +120,7 @@ class Interpreter(Statements):
     def enter(self, frame: Frame, flow: Flow) -> None:
         """Runs a function's body."""
         b, definition, is_own = self.b, frame.definition, library.is_own(frame.function)
-        if definition in self._open and not is_own:
+        if (frame.function, definition) in self._open and not is_own:
             raise Refusal(
                 f"'{frame.function.__name__}' calls itself, which cannot be compiled: use a loop"
             )
@@ -126,7 +128,7 @@ class Interpreter(Statements):
             raise Refusal(f"calls may nest {MAX_DEPTH} deep")
         outer = (getattr(self, "frame", frame), getattr(self, "flow", flow), b.is_trusted, b.at)
         self.frame, self.flow, b.is_trusted = frame, flow, is_own
-        self._open.append(definition)
+        self._open.append((frame.function, definition))
         with b.apart() as code:
             if isinstance(definition, ast.Lambda):
                 if not is_own:

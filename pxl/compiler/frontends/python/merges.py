@@ -38,6 +38,7 @@ from pxl.compiler.frontends.python.values import (
 )
 
 Variables = MutableMapping[str, Any]
+_UNKNOWN = as_number(0)  # stands for a value in a pass that has yet to learn its type
 _MAX_GROWTHS = 3  # of an integer's range, before it is taken to have no end
 
 
@@ -102,7 +103,7 @@ class Merge:
             if (self._key, name) in b.lessons:
                 value = resolved(value)
                 value = arrays.as_array(b, value) if isinstance(value, Selection) else value
-                if not self._learn(name, value):
+                if value is not _UNKNOWN and not self._learn(name, value):
                     moves += self._slots[name].moves(
                         value, [v for n, v in variables.items() if n != name]
                     )
@@ -150,14 +151,15 @@ class Merge:
         """Has the next pass give it a slot. Until then, gives some value of the right type."""
         b = self._b
         b.learn((self._key, name), b.lessons.get((self._key, name)))
-        for value in self._arrivals[name]:
-            if not (isinstance(value, Pending) and value.merge is self):
-                self._learn(name, resolved(value))
+        # A value may have come round a loop from this very place, so each is looked at only once.
+        arrivals, self._arrivals[name] = self._arrivals[name], []
+        for value in arrivals:
+            if (value := resolved(value)) is not _UNKNOWN:
+                self._learn(name, value)
         form = b.lessons[self._key, name]
-        b.has_learnt = b.has_learnt or form is not None
         if form is None and not b.has_learnt:
             raise Refusal(f"'{name}' has no value yet")
-        return 0 if form is None else _slot(b, form, name).read()
+        return _UNKNOWN if form is None else _slot(b, form, name).read()
 
     def _learn(self, name: str, value: Any) -> bool:
         """Whether this pass's slot is not the right one for `value`."""
