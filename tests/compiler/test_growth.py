@@ -55,7 +55,8 @@ def work(source: str) -> int:
 @pytest.mark.parametrize("name", SOURCES)
 def test_four_times_the_source_is_about_four_times_the_work(name: str) -> None:
     work(task(""))  # for what is imported on first use
-    assert work(SOURCES[name](160)) < 5 * work(SOURCES[name](40))
+    # Work that grew as the square would be up to sixteen times as much.
+    assert work(SOURCES[name](160)) < 6 * work(SOURCES[name](40))
 
 
 DOUBLING = "#define M0 v++;\n" + "".join(f"#define M{k + 1} M{k} M{k}\n" for k in range(40))

@@ -29,6 +29,7 @@ RECORD = np.dtype(
     [(name[1:], SCALARS[kind]) for name, kind in RECORDS["Record"].items()], align=True
 )
 DTYPES = {**SCALARS, "Record": RECORD, "float2": np.dtype(np.complex64)}
+LAYOUTS = ("rows", "rows", "ragged", "narrow", "broadcast", "grid", "window", "gaps")
 # How a CPU's driver is described to the compiler. A GPU is always taken as it is.
 TARGETS: dict[str, dict[str, Any]] = {
     "as-it-is": {},
@@ -55,7 +56,7 @@ class Case:
     @classmethod
     def of(cls, seed: int) -> Case:
         rng, is_team, checked = random.Random(f"call {seed}"), seed % 2 == 1, seed % 5 == 4
-        layout = rng.choice(["rows", "rows", "ragged", "narrow", "broadcast", "window", "gaps"])
+        layout = rng.choice(LAYOUTS)
         extent = "n" if layout == "ragged" or rng.random() < 0.3 else "N"
         program = Program(seed, is_team, extent, checked or rng.random() < 0.4)
         target = rng.choice([*TARGETS, *["as-it-is"] * 4])
@@ -68,6 +69,12 @@ class Case:
     def task_counts(self) -> tuple[int, int]:
         """A second call costs no build, and shows anything that is wrongly kept from the first."""
         return self.tasks, 35 if self.tasks < 33 else 7
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """A shape for the tasks with two axes."""
+        lines = next((n for n in (2, 3, 5) if self.tasks % n == 0), 1)
+        return lines, self.tasks // lines
 
     def function(self) -> pxl.Function:
         return pxl.Module(self.program.source, types={"Record": RECORD}, checked=self.checked)["f"]
@@ -96,6 +103,8 @@ class Case:
             return _random(rng, np.dtype("u1" if dtype.kind == "u" else "i1"), shape)
         if self.layout == "broadcast" and array.name == "u":
             return np.broadcast_to(_random(rng, dtype, row), shape)
+        if self.layout == "grid" and array.name == "u":
+            return _random(rng, dtype, (self.grid[0], *row)).repeat(self.grid[1], axis=0)
         if self.layout == "window" and len(row) == 1:
             return sliding_window_view(_random(rng, dtype, (self.tasks + row[0] - 1,)), row[0])
         if self.layout == "gaps" and len(row) == 1:
@@ -156,8 +165,13 @@ def check(case: Case, runtime: pxl.sync.Runtime) -> None:
     program, data, messages = case.program, case.data(), list[Any]()
     states = list(reference(case, data))
     given = {name: _argument(value) for name, value in data.items()}
-    outputs = tuple(given[a.name] for a in program.arrays if a.role in ("out", "sum"))
-    inputs = {a.name: given[a.name] for a in program.arrays if a.role not in ("out", "sum")}
+    shaped = dict(given)
+    if case.layout == "grid":  # views, with `u` broadcast along each line
+        for name in (a.name for a in program.arrays if a.role not in ("whole", "sum")):
+            shaped[name] = given[name].reshape(*case.grid, *given[name].shape[1:])
+        shaped["u"] = shaped["u"][:, :1]
+    outputs = tuple(shaped[a.name] for a in program.arrays if a.role in ("out", "sum"))
+    inputs = {a.name: shaped[a.name] for a in program.arrays if a.role not in ("out", "sum")}
     listener = messages.append if program.channel else None
     run = runtime.map(case.function(), team_size=case.team, on_message=listener)
     failures = {}

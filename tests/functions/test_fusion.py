@@ -33,7 +33,10 @@ STAGES = pxl.Module(
     task number(in float x, out float *y) { *y = x + pxl_task % 7; }
     task refuse(in float x, out float *y) { if (x == 40) pxl_fail(3); *y = x; }
     task tally(in float x, out float *y, sum long *total) { pxl_add(total, x); *y = x; }
-    task bin(in float x, out float *y, sum long bins[40]) { pxl_add(&bins[abs((int)x)], 1); *y = x; }
+    task bin(in float x, out float *y, sum long bins[40]) {
+        pxl_add(&bins[abs((int)x)], 1);
+        *y = x;
+    }
     task tell(in float x, out float *y, message float large) {
         if (x > 8) pxl_emit(large, x);
         *y = x;
@@ -154,7 +157,7 @@ CHAINS = {
     "mirror ends centre": 1,
     "total twice spread": 1,
     "scan slope ends": 1,
-    # The other elements of a failed task's row are still added, which a team's block cannot promise.
+    # The other elements of a failed task's row are still added, which a block cannot promise.
     "refuse tally centre": 2,
     "bin twice": 2,
     # A plain loop over a row would leave the rest of a team idle.
@@ -202,7 +205,8 @@ def test_a_chain_gives_what_one_call_after_another_does(rt: pxl.sync.Runtime) ->
         ),
         (
             "#define K 1\nfloat one(float v) { return v + K; }\n#define step_ one",
-            "#ifndef K\n#define K 3\n#endif\nfloat other(float v) { return v * K; }\n#define step_ other",
+            "#ifndef K\n#define K 3\n#endif\n"
+            "float other(float v) { return v * K; }\n#define step_ other",
             1,
         ),
         (
