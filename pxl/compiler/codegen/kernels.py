@@ -137,7 +137,8 @@ def _write(
             setting, lambda name, real: not is_relaxed and maths.supplied(name, real, intel)
         )
         body = writer.write()
-        prelude += f"#define PXL_WIDTH {geometry.lanes}\n{_read('lanes.cl')}{maths.source(writer.supplied)}"
+        prelude += f"#define PXL_WIDTH {geometry.lanes}\n{_read('lanes.cl')}"
+        prelude += maths.source(writer.supplied)
     if effects.adds_to_rows or task.signature.having(Role.SUM):
         prelude += _read("atomics.cl")
     suffix = "L" if variant.wide else ""

@@ -147,7 +147,8 @@ class MemoryWriter(MaskWriter, abc.ABC):
                 f"(long){first} >= 0 && (long){first} + {width} <= {size}" if self.mask else "true"
             )
         space = rows.pointed.rpartition(" ")[0]
-        vector = f"(*({space} {lanes.vector_type(UCHAR if kind == BOOL else kind)}_anywhere *)({row} + {first}))"
+        whole = lanes.vector_type(UCHAR if kind == BOOL else kind)
+        vector = f"(*({space} {whole}_anywhere *)({row} + {first}))"
         return Place(
             array,
             kind,

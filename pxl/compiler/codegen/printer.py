@@ -208,10 +208,8 @@ class Printer:
             case ir.Assign(target, operator, _, True):
                 return self.expression(target, POSTFIX) + operator * 2, POSTFIX
             case ir.Assign(target, operator, value):
-                return (
-                    f"{self.expression(target, UNARY)} {operator}= {self.expression(value, _ASSIGN)}",
-                    _ASSIGN,
-                )
+                left = self.expression(target, UNARY)
+                return f"{left} {operator}= {self.expression(value, _ASSIGN)}", _ASSIGN
             case ir.Opaque(parts):
                 if not parts and node.at != _NOWHERE:  # a line break within such text
                     return line_marker(*node.at), POSTFIX

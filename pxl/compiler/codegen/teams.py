@@ -109,7 +109,8 @@ class TeamWriter(Printer):
                 total = self._geometry.totals[array.name]
                 add = "pxl_atomic_add" if total.place in ("local", "global") else "pxl_plain_add"
                 if total.carries:
-                    return f"{add}_carrying({given}, pxl_{array.name}_carries, PXL_ELEMENT({array.name}))"
+                    carries = f"pxl_{array.name}_carries, PXL_ELEMENT({array.name})"
+                    return f"{add}_carrying({given}, {carries})"
                 return f"{add}({given})"
         return super().form(node)
 

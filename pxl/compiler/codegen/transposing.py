@@ -44,7 +44,8 @@ class Transposition:
         space, _, _ = self.rows.pointed.rpartition(" ")
         stored = self.rows.stored_as.name if self.rows.stored_as else kind
         step = printer.expression(self.rows.step, POSTFIX)
-        return f"{macro}({kind}, {name}, {space}, {stored}, {printer.name(self.array)}, {step}, {self.size});"
+        rows = f"{space}, {stored}, {printer.name(self.array)}, {step}"
+        return f"{macro}({kind}, {name}, {rows}, {self.size});"
 
 
 def prepare_across(

@@ -6,13 +6,12 @@ is the same in all lanes is left to the scalar printer. Raises `Unsuited` if the
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 import attrs
 
 from pxl.compiler import builtins, ir, trees, types
-from pxl.compiler.codegen import lanes
+from pxl.compiler.codegen import calls, lanes
 from pxl.compiler.codegen.lanes import Unsuited, Value
 from pxl.compiler.codegen.memory import MemoryWriter
 from pxl.compiler.codegen.printer import POSTFIX
@@ -25,7 +24,6 @@ from pxl.compiler.tokens import MAX_NESTING
 from pxl.compiler.types import BOOL, INT, LONG, Scalar
 
 _FORMS = (ir.Each, ir.Once, ir.Combine, ir.Add, ir.Emit, ir.Fail, ir.Leave)
-_CONVERSION = re.compile(r"(convert|as)_([a-z]+)(.*)")
 
 
 class VectorWriter(MemoryWriter):
@@ -206,9 +204,9 @@ class VectorWriter(MemoryWriter):
                 isinstance(node, ir.Assign)
                 and node.type == BOOL
                 and trees.root(node.target) in self.in_lanes
+                and (node.operator or node.value.type != BOOL)
             ):
-                if node.operator or node.value.type != BOOL:  # its lane would not become 0 or 1
-                    raise Unsuited
+                raise Unsuited  # its lane would not become 0 or 1
         self._is_once = True
         self.block("", body)
         self._is_once = False
@@ -286,14 +284,14 @@ class VectorWriter(MemoryWriter):
             case ir.Operation():
                 return self._operate(node)
             case ir.Call():
-                return self._call(node)
+                return calls.call(self, node, self._function)
             case ir.Assign():
                 return self._assign(node)
             case ir.Sequence(statements, last):
                 self.statements(statements)
                 return self.value(last)
             case ir.Combine():
-                return self._combine(node)
+                return calls.combine(self, node)
             case ir.Add() | ir.Emit() | ir.Fail():
                 self.statement(node)
                 return Value("0", INT)
@@ -346,57 +344,11 @@ class VectorWriter(MemoryWriter):
         self.store(place, value)
         return old if old and node.gives_old else value
 
-    def _call(self, node: ir.Call) -> Value:
-        found = builtins.overload(node.name, [argument.type for argument in node.arguments])
-        if node.helper or not found:
-            raise Unsuited
-        (kinds, result), name = found, node.name
-        values = [
-            lanes.converted(self.value(a), kind)
-            for a, kind in zip(node.arguments, kinds, strict=False)
-        ]
-        if not any(value.varies for value in values):
-            return self.kept(
-                Value(f"{name}({', '.join(self.kept(v).text for v in values)})", result)
-            )
-        given = ", ".join(lanes.spread(self.kept(value)) for value in values)
-        match name, node.arguments:
-            case "pow", (_, ir.Literal(value=2 | 3 | 4 as power)):  # so that small powers are exact
-                return self.kept(
-                    Value(f"({' * '.join([self.kept(values[0]).text] * int(power))})", result, True)
-                )
-        if conversion := _CONVERSION.fullmatch(name):
-            name = f"{conversion[1]}_{conversion[2]}{self.width}{conversion[3]}"
-        elif self._is_supplied(name, kinds[0].name):
-            self.supplied.add((name, kinds[0].name))
-            name = f"pxl_{name}"
-        text = f"{name}({given})"
-        return self.kept(
-            lanes.truth(text, kinds[0]) if result == BOOL else Value(text, result, True)
-        )
-
-    def _combine(self, node: ir.Combine) -> Value:
-        kind = lanes.scalar(types.common(node.operands[0].type))
-        value = self.kept(Value(lanes.spread(self.value(node.operands[0]), kind), kind, True))
-        how = {"sum": "PXL_PLUS", "min": "PXL_MIN", "max": "PXL_MAX"}[node.how.removeprefix("arg")]
-        best, is_nan = (
-            f"PXL_FOLD({how}, {value.text})",
-            lanes.truth(f"({value.text} != {value.text})", kind).text,
-        )
-        if kind.is_real and node.how != "sum":
-            best = f"(pxl_any({is_nan}) ? NAN : {best})"
-        result = self.kept(Value(best, kind))
-        if len(node.operands) == 1:
-            return result
-        # As unsigned, -1 for "none" loses.
-        unsigned = Scalar(f"u{lanes.scalar(node.type).name}")
-        wins = f"({lanes.binary('==', value, result, (None, None)).text} | {is_nan})"
-        own, none = (
-            lanes.spread(index, unsigned)
-            for index in (self.value(node.operands[1]), Value("(-1)", INT))
-        )
-        least = Value(f"PXL_FOLD(PXL_MIN, {lanes.chosen(wins, own, none, unsigned)})", unsigned)
-        return self.kept(lanes.converted(least, node.type))
+    def _function(self, name: str, real: str) -> str:
+        if not self._is_supplied(name, real):
+            return name
+        self.supplied.add((name, real))
+        return f"pxl_{name}"
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)

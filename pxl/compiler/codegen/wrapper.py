@@ -1,7 +1,4 @@
-"""Writes the kernel around a task: which task a work-item has, and where its rows are.
-
-In the kernel, `pxl_slot` is the task's place in this launch and `pxl_row` its place in the batch.
-"""
+"""Writes the kernel around a task: its arguments, and where each task's rows are."""
 
 from __future__ import annotations
 
@@ -11,6 +8,7 @@ import attrs
 
 from pxl.compiler import ir, trees, types
 from pxl.compiler.codegen.geometry import Geometry, Total
+from pxl.compiler.codegen.loops import TaskLoop, indent
 from pxl.compiler.codegen.partials import carries_of, keep_partial
 from pxl.compiler.codegen.statuses import FAILURES
 from pxl.compiler.codegen.teams import Rows
@@ -41,18 +39,13 @@ class Wrapper:
         self._layouts = dict(variant.layouts)
         self._sizes = dict(variant.extents)
         self._index = "long" if variant.wide else "int"
-        self._task_axes = max((len(x.task_strides) for x in self._layouts.values()), default=0)
-        # A batch with buffers of its own runs in pieces, so that they stay in cache.
-        in_pieces = variant.chained or geometry.scratch_place == "global"
-        self._skip = " + pxl_skip" * in_pieces
+        reports = can_fail or bool(task.signature.having(Role.MESSAGE))
+        self._loop = TaskLoop(variant, geometry, bool(task.scratch), reports)
+        self.in_lines = self._loop.in_lines
         self.name, self._function = (
             f"pxl_{task.signature.name}_{part}" for part in ("kernel", "task")
         )
         self._own_slot = f"pxl_slot{' / pxl_fan' if variant.lifted else ''}"
-        # A CPU loads neighbours as one vector only if it sees that they are on one line.
-        self.in_lines = (
-            variant.long_lines and geometry.flexible and self._task_axes > 1 and not variant.lifted
-        )
         self.arguments: list[Argument] = []
         self.workspace: list[tuple[str, Parameter]] = []
         self.rows: dict[ir.Variable, Rows] = {}
@@ -79,46 +72,8 @@ class Wrapper:
         call = f"{self._function}({', '.join(self._passed.values())});"
         if variant.skips_failed:
             call = f"if (!pxl_skipped[{self._own_slot}]) {call}"
-        row = "const long pxl_row = pxl_slot" + self._skip + ";"
-        each = [row, *self._task_position(), *self._before, call, *self._after]
-        if geometry.is_across:
-            lines = self._vector_loop(row, [*self._before, call, *self._after])
-        elif geometry.max_groups:
-            again = ["PXL_SYNC();"] * bool(self._task.scratch)
-            each = (
-                [*each, *again]
-                if teams == 1
-                else ["if (pxl_slot < pxl_count) {", *_indent([*each, *again]), "}"]
-            )
-            lines = [
-                f"const long pxl_teams = get_num_groups(0) * {teams};",
-                "const long pxl_rounds = (pxl_count - 1) / pxl_teams + 1;",
-                f"const long pxl_from = get_group_id(0) * pxl_rounds * {teams};",
-                f"const long pxl_to = PXL_MIN(pxl_from + pxl_rounds * {teams}, pxl_count);",
-                f"for (long pxl_base = pxl_from; pxl_base < pxl_to; pxl_base += {teams}) {{",
-                *_indent([f"const long pxl_slot = pxl_base + {self._team_id()};", *each]),
-                "}",
-            ]
-        elif self.in_lines:
-            width, start = f"pxl_axis{self._task_axes - 1}", f"pxl_start{self._skip}"
-            ends = (
-                f"pxl_column < -pxl_shift || pxl_column >= PXL_MIN({width}, pxl_count - pxl_shift)"
-            )
-            lines = [
-                f"const long pxl_line = ({start}) / {width} + get_global_id(1);",
-                f"const long pxl_shift = pxl_line * {width} - ({start});",
-                "const long pxl_column = get_global_id(0), pxl_slot = pxl_shift + pxl_column;",
-                *[f"if ({ends}) return;"] * (not geometry.exact),
-                *each,
-            ]
-        else:
-            in_team = f"get_group_id(0) * {teams} + {self._team_id()}"
-            lines = [
-                f"const long pxl_slot = {'get_global_id(0)' if team == 1 else in_team};",
-                *["if (pxl_slot >= pxl_count) return;"] * (not geometry.exact),
-                *each,
-            ]
-        code = "\n".join(_indent([*self._opening, *lines, *self._closing]))
+        lines = self._loop.around([*self._before, call, *self._after])
+        code = "\n".join(indent([*self._opening, *lines, *self._closing]))
         used = set(re.findall(r"\w+", code))
         used |= {
             name
@@ -143,63 +98,10 @@ class Wrapper:
         )
         return f"{attributes}kernel void {self.name}(\n    {declared})\n{{\n{code}\n}}"
 
-    def _vector_loop(self, row: str, work: list[str]) -> list[str]:
-        """Takes `pxl_live` tasks at a time, from each stretch whose rows are evenly spaced."""
-        lanes, variant, last = self._geometry.lanes, self._variant, self._task_axes - 1
-        is_reported = self._can_fail or self._task.signature.having(Role.MESSAGE)
-        stretch = [row, *self._task_position(), "long pxl_end = pxl_to;"]
-        step = "pxl_slot += pxl_live"
-        if variant.lifted and (self._task_axes or variant.skips_failed or is_reported):
-            stretch.append("pxl_end = PXL_MIN(pxl_end, pxl_slot + pxl_fan - pxl_row % pxl_fan);")
-        elif self._task_axes:
-            if last:  # a kernel is not told the first axis, so that any length can share its plan
-                line = f"pxl_slot + pxl_axis{last} - pxl_at{last}"
-                stretch.append(f"pxl_end = PXL_MIN(pxl_end, {line});")
-            step += f", pxl_at{last} += pxl_live"
-        if variant.skips_failed and not variant.lifted:
-            stretch.append("for (long pxl_i = pxl_slot; pxl_i < pxl_end; pxl_i++)")
-            stretch.append("    if (pxl_skipped[pxl_i]) pxl_end = PXL_MAX(pxl_i, pxl_slot + 1);")
-        heads = [f"for (int pxl_live; (pxl_live = PXL_MIN({lanes}, pxl_end - pxl_slot)); {step})"]
-        if self._geometry.has_two_copies:  # the first has no masks left
-            heads.insert(
-                0, f"for (const int pxl_live = {lanes}; pxl_slot + {lanes} <= pxl_end; {step})"
-            )
-        for head in heads:
-            stretch += [f"{head} {{", *_indent([row, *work]), "}"]
-        return [
-            "const long pxl_even = (pxl_count - 1) / get_num_groups(0) + 1;",
-            f"const long pxl_round = (pxl_even + {lanes - 1}) & -{lanes};",
-            f"const long pxl_share = pxl_even < {lanes} ? pxl_even : pxl_round;",
-            "const long pxl_from = get_group_id(0) * pxl_share;",
-            "const long pxl_to = PXL_MIN(pxl_from + pxl_share, pxl_count);",
-            "for (long pxl_slot = pxl_from; pxl_slot < pxl_to;) {",
-            *_indent(stretch),
-            "}",
-        ]
-
     def _restrict(self, name: str) -> str:
         """Not for what a team shares, or the compiler would carry its values across barriers."""
         shared = any(name in (array, f"pxl_{array}_scratch") for array in self._effects.shared)
         return "" if self._geometry.team > 1 and shared else "restrict "
-
-    def _team_id(self) -> str:
-        """Which of the work-group's teams this is."""
-        if self._geometry.teams == 1:
-            return "0"
-        return f"get_local_id({int(self._geometry.team > 1)})"
-
-    def _task_position(self) -> list[str]:
-        """The task's index along each axis, for windows."""
-        if not self._task_axes:
-            return []
-        axes, rest = list(range(self._task_axes)), "pxl_rest"
-        if self.in_lines:
-            lines = [f"long pxl_at{axes.pop()} = pxl_column;", f"ulong {rest} = pxl_line;"]
-        else:
-            lines = [f"ulong {rest} = pxl_start + pxl_row{' / pxl_fan' * self._variant.lifted};"]
-        for axis in reversed(axes[1:]):
-            lines.append(f"long pxl_at{axis} = {rest} % pxl_axis{axis}; {rest} /= pxl_axis{axis};")
-        return [*lines, f"long pxl_at0 = {rest};"]
 
     def _parameter(self, parameter: Parameter) -> None:
         name, kind, variable = (
@@ -247,7 +149,7 @@ class Wrapper:
 
     def _rows(self, array: Parameter, layout: Layout, pointed: str) -> tuple[str, Rows]:
         """The address of this task's rows, and how they lie."""
-        name, axes = array.name, self._task_axes if layout.form is Form.WINDOW else 0
+        name, axes = array.name, self._loop.axes if layout.form is Form.WINDOW else 0
         strides: list[ir.Node] = []
         texts = []
         for axis, stride in enumerate((*layout.task_strides, *(layout.row_strides or ()))):
@@ -273,7 +175,7 @@ class Wrapper:
         terms = [f"pxl_{name}_offset"] * layout.offset
         if layout.form is Form.WINDOW:
             terms += [
-                f"pxl_at{i} * {s}" for i, s in enumerate(strides[: self._task_axes]) if s != "0"
+                f"pxl_at{i} * {s}" for i, s in enumerate(strides[: self._loop.axes]) if s != "0"
             ]
             terms += [" * ".join(["pxl_row % pxl_fan", *sizes])] * self._variant.lifted
         elif layout.form is Form.RAGGED:
@@ -348,7 +250,7 @@ class Wrapper:
             self._pass_array(array, pointed, f"{name} + pxl_slot * {size}")
         elif place == "local":
             self._opening.append(f"{pointed} {name}[{self._geometry.teams} * {size}];")
-            self._pass_array(array, pointed, f"{name} + {self._team_id()} * {size}")
+            self._pass_array(array, pointed, f"{name} + {self._loop.team_id} * {size}")
         else:
             aligned = " __attribute__((aligned(64)))" if self._geometry.lanes > 1 else ""
             self._opening.append(f"{kind} {name}[{size}]{aligned};")
@@ -388,7 +290,7 @@ class Wrapper:
             "start",
             "fan",
             "first_reason",
-            *(f"axis{i}" for i in range(self._task_axes)),
+            *(f"axis{i}" for i in range(self._loop.axes)),
         ]
         self._offered |= {f"pxl_{counter}": "long" for counter in counters}
 
@@ -401,7 +303,8 @@ class Wrapper:
             "pxl_status[pxl_i]" if is_across else "pxl_status",
             " + pxl_i" if is_across and not variant.lifted else "",
         )
-        post = f"PXL_POST(ulong, pxl_{FAILURES}, {reported}{lane}, PXL_AMONG_STAGES({status}, pxl_first_reason));"
+        numbered = f"PXL_AMONG_STAGES({status}, pxl_first_reason)"
+        post = f"PXL_POST(ulong, pxl_{FAILURES}, {reported}{lane}, {numbered});"
         if variant.marks_failed:
             post += f" atomic_or(pxl_failed + {slot}{lane}, 1);"
         if is_across:
@@ -418,7 +321,3 @@ class Wrapper:
             self._passed["ulong *pxl_status"] = "&pxl_status"
             self._after.insert(0, "PXL_SYNC();")
             self._after.append(f"if (pxl_status && {member} == 0) {{ {post} }}")
-
-
-def _indent(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]

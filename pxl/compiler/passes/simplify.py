@@ -1,7 +1,7 @@
 """Brings a body to the few constructs that are then written with vectors.
 
-Helpers are inlined, and pointers into arrays are followed. The only loop left is an endless one, the
-only jump a `Leave`, and the only branch that guards anything an `If`.
+Helpers are inlined, and pointers into arrays are followed. The only loop left is an endless one,
+the only jump a `Leave`, and the only branch that guards anything an `If`.
 """
 
 from __future__ import annotations

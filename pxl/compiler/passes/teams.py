@@ -158,7 +158,8 @@ class _Walk:
         return new
 
     def _combine(self, node: ir.Combine) -> None:
-        start = [self.on(operand) for operand in node.operands][0].start
+        values = [self.on(operand) for operand in node.operands]
+        start = values[0].start
         _check(self._reach, node, f"whether a member comes to this pxl_{node.how}")
         if node.how == "sum" and start:
             raise node.at.error(

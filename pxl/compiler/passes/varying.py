@@ -43,9 +43,10 @@ class Varying:
                     self.variables.add(variable)
             case ir.Assign(target, _, value):
                 varies = self._on(target) | self._on(value)
-                if (own := trees.root(target)) and own.storage is ir.Storage.LOCAL:
-                    if varies or self._depths.get(own, 0) < self._forks:
-                        self.variables.add(own)
+                own = trees.root(target)
+                is_partial = self._depths.get(own, 0) < self._forks
+                if own and own.storage is ir.Storage.LOCAL and (varies or is_partial):
+                    self.variables.add(own)
                 if varies or self._forks:
                     self.variables |= _private_pointers(target)
                 return varies or self._on(target)
@@ -83,8 +84,8 @@ class Varying:
 def _private_pointers(place: ir.Node) -> set[ir.Variable]:
     """The locals that say where a store through a pointer goes.
 
-    Nothing shows which variable it changes. Pointers cannot vary, so to say that these do is to give
-    up on vectors.
+    Nothing shows which variable it changes. Pointers cannot vary, so to say that these do is to
+    give up on vectors.
     """
     while isinstance(place, ir.Index | ir.Field):
         place = place.base

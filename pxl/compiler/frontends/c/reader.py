@@ -13,20 +13,12 @@ import attrs
 from pxl.compiler import builtins, ir, trees, types
 from pxl.compiler.frontends.c.headers import plain_type
 from pxl.compiler.frontends.c.literals import literal
+from pxl.compiler.frontends.c.parsing import TOO_DEEP, Unreadable, parse, position, verbatim
 from pxl.compiler.frontends.c.words import INERT, QUALIFIER, SAME, TAGGED, TEXT, TYPE_OF, Words
 from pxl.compiler.tokens import MAX_NESTING, Token
 from pxl.compiler.types import UNKNOWN, Array, Type
 
 _NESTING = ("Compound", "If", "For", "While", "DoWhile", "Switch")
-_TOO_DEEP = f"statements nest more than {MAX_NESTING} deep, or an expression {trees.MAX_DEPTH}"
-
-
-class Unreadable(Exception):
-    """The code has something that the tree has not. It may be good code, as a driver would say."""
-
-    def __init__(self, at: ir.Position, message: str) -> None:
-        super().__init__(message)
-        self.at = at
 
 
 class Surroundings(Protocol):
@@ -44,7 +36,7 @@ class Reader:
         self, words: Words, names: Mapping[str, ir.Variable], around: Surroundings
     ) -> None:
         self._words, self._around = words, around
-        self._at = self._position(words.words[0][1])
+        self._at = position(words.words[0][1])
         self._scopes = collections.ChainMap(dict(names))
         self._typedefs: dict[str, Type] = {}
         self._constants: set[ir.Variable] = set()
@@ -53,12 +45,12 @@ class Reader:
 
     def body(self) -> ir.Block:
         """For words that are a block in braces."""
-        body = self._block(self._parse("void pxl_body(void)").body)
+        body = self._block(parse(self._words, "void pxl_body(void)").body)
         return trees.block(ir.Region(self._exit, body)) if self._leaves(body) else body
 
     def function(self, only_reads: tuple[bool, ...]) -> ir.Helper:
         """For words that are a function's definition."""
-        node = self._parse("")
+        node = parse(self._words, "")
         if type(node).__name__ != "FuncDef":
             raise Unreadable(self._at, "this is no function")
         declared = node.decl.type
@@ -71,50 +63,21 @@ class Reader:
 
     def declared_type(self) -> Type:
         """For words that are one declaration."""
-        return self._type(self._parse("").type)[0]
+        return self._type(parse(self._words, "").type)[0]
 
     def _leaves(self, body: ir.Node) -> bool:
         return any(isinstance(node, ir.Leave) for node in body.walk())
 
-    def _parse(self, head: str) -> Any:
-        import pycparser  # only now, since a program with no tasks in C never needs it
-
-        lines = [0]
-
-        class Lexer(pycparser.c_lexer.CLexer):  # type: ignore[misc]
-            """Some of the parser's errors do not say how far it had come."""
-
-            def token(self) -> Any:
-                if token := super().token():
-                    lines[0] = token.lineno
-                return token
-
-        try:
-            return pycparser.CParser(lexer=Lexer).parse(self._words.text(head)).ext[-1]
-        except RecursionError:
-            raise Unreadable(self._at, _TOO_DEEP) from None
-        except (pycparser.c_parser.ParseError, AssertionError, AttributeError, IndexError) as error:
-            given = re.match(r":(\d+)", str(error))
-            token = self._token(int(given[1]) if given else lines[0])
-            message = f"there is a syntax error near '{token.text}'"
-            raise Unreadable(self._position(token), message) from None
-
-    def _token(self, line: int) -> Token:
-        return self._words.words[min(max(line - 2, 0), len(self._words.words) - 1)][1]
-
-    def _position(self, token: Token) -> ir.Position:
-        return ir.Position(token.file, token.line)
-
     def _read(self, node: Any) -> ir.Node:
         name = type(node).__name__
         if node.coord and node.coord.line > 1:
-            self._at = self._position(self._token(node.coord.line))
+            self._at = position(self._words.token(node.coord.line))
         if (method := getattr(self, f"_read_{name}", None)) is None:
             raise Unreadable(self._at, f"pxl cannot read this {name.lower()} here")
         self._depth += 1
         self._nesting += (nests := name in _NESTING)
         if self._depth > trees.MAX_DEPTH or self._nesting > 2 * MAX_NESTING:
-            raise Unreadable(self._at, _TOO_DEEP)
+            raise Unreadable(self._at, TOO_DEEP)
         tree: ir.Node = method(node, self._at)
         self._depth -= 1
         self._nesting -= nests
@@ -212,7 +175,7 @@ class Reader:
     # Expressions.
 
     def _read_Constant(self, node: Any, at: ir.Position) -> ir.Node:
-        return literal(self._token(node.coord.line).text, at)
+        return literal(self._words.token(node.coord.line).text, at)
 
     def _read_ID(self, node: Any, at: ir.Position) -> ir.Node:
         if node.name.startswith(TEXT) and (tokens := self._words.hidden.get(node.name)):
@@ -262,7 +225,7 @@ class Reader:
     def _read_NamedInitializer(self, node: Any, at: ir.Position) -> ir.Node:
         parts: list[str | ir.Node] = []
         for name in node.name:
-            is_field = self._token(name.coord.line - 1).text == "."
+            is_field = self._words.token(name.coord.line - 1).text == "."
             parts += [f".{name.name}"] if is_field else ["[", self._value(name), "]"]
         return ir.Opaque((*parts, " = ", self._value(node.expr)), at=at)
 
@@ -315,7 +278,7 @@ class Reader:
         return ir.Declare(variable, self._optional(node.init), spelling, at=at)
 
     def _read_Pragma(self, node: Any, at: ir.Position) -> ir.Node:
-        return ir.Opaque(("_Pragma(", self._token(node.string.coord.line).text, ")"), at=at)
+        return ir.Opaque(("_Pragma(", self._words.token(node.string.coord.line).text, ")"), at=at)
 
     def _read_If(self, node: Any, at: ir.Position) -> ir.Node:
         condition, then = self._value(node.cond), self._block(node.iftrue)
@@ -378,23 +341,6 @@ class Reader:
         return trees.block(
             ir.Assign(ir.Name(self._result), "", self._value(node.expr), at=at), leave
         )
-
-
-def verbatim(tokens: Sequence[Token], names: Mapping[str, ir.Variable]) -> list[str | ir.Node]:
-    """The tokens as text, but for those that name variables."""
-    parts: list[str | ir.Node] = []
-    is_record, before = tokens[0].text in ("struct", "union"), tokens[0]
-    for token in tokens:
-        if token is not tokens[0]:
-            is_on_line = (token.file, token.line) == (before.file, before.line)
-            parts.append(
-                " " if is_on_line else ir.Opaque((), at=ir.Position(token.file, token.line))
-            )
-        variable = None if before.text in (".", "->") else names.get(token.text)
-        is_variable = variable and not (is_record and variable.storage is not ir.Storage.SIZE)
-        parts.append(ir.Name(variable) if variable and is_variable else token.text)
-        before = token
-    return parts
 
 
 def _implied_length(element: Type, start: Any) -> ir.Node | None:

@@ -9,7 +9,8 @@ from pxl.compiler import builtins, ir, trees, types
 from pxl.compiler.elements import builtin
 from pxl.compiler.extents import is_compiled
 from pxl.compiler.frontends.c.headers import Header, Outline
-from pxl.compiler.frontends.c.reader import Reader, Unreadable, verbatim
+from pxl.compiler.frontends.c.parsing import Unreadable, verbatim
+from pxl.compiler.frontends.c.reader import Reader
 from pxl.compiler.frontends.c.words import FORMS, Words
 from pxl.compiler.signature import Parameter, Role
 from pxl.compiler.tokens import Token, scan
@@ -18,7 +19,11 @@ from pxl.errors import BuildError
 
 _MAX_CALL_DEPTH = 16  # beyond it, helpers are left to the driver
 _OTHER_TYPES: dict[str, Type] = {
-    **{"size_t": ULONG, "uintptr_t": ULONG, "ptrdiff_t": LONG, "intptr_t": LONG, "void": VOID},
+    "size_t": ULONG,
+    "uintptr_t": ULONG,
+    "ptrdiff_t": LONG,
+    "intptr_t": LONG,
+    "void": VOID,
     **dict.fromkeys(("sampler_t", "event_t", "atomic_int", "atomic_uint"), UNKNOWN),
 }
 

@@ -64,6 +64,10 @@ class Words:
         types = "".join(f"typedef int {name}; " for name in self.hidden if name.startswith(TYPE))
         return "\n".join([types + head, *(text for text, _ in self.words)])
 
+    def token(self, line: int) -> Token:
+        """The one behind this line of the `text`."""
+        return self.words[min(max(line - 2, 0), len(self.words) - 1)][1]
+
     def _at(self, index: int) -> str:
         return self._tokens[index].text if 0 <= index < len(self._tokens) else ""
 
