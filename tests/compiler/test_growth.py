@@ -75,3 +75,19 @@ DOUBLING = "#define M0 v++;\n" + "".join(f"#define M{k + 1} M{k} M{k}\n" for k i
 def test_a_source_past_a_limit_is_refused(source: str) -> None:
     with pytest.raises(pxl.BuildError, match=r"^<source>:\d+: .*(deep|too long)"):
         pxl.Module(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        team("for (int k = 0; k < 17; k++) pxl_each(i, N) y[i] = x[i] + k;"),
+        f"int g(int v) {{ {'v = v * 3 + 1;' * 50} return v; }}"
+        + task("for (int k = 0; k < 17; k++) v = g(v);"),
+    ],
+    ids=["a block", "a long helper"],
+)
+def test_a_loop_that_only_looks_short_is_not_unrolled(source: str) -> None:
+    x = np.zeros((40, 33), np.int32)
+    text = pxl.Module(source)["f"].source(x, target=Target(cpu=True, simd=8))
+    assert "for (;;)" in text
+    assert '_Pragma("unroll") for (;;)' not in text

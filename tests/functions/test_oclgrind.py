@@ -62,6 +62,7 @@ MODULE = pxl.Module("""
     team task race(out int y[N]) { pxl_each(i, N) y[i / N] = i; }
     task overrun(out int y[N]) { y[1 << 24] = 1; }
 """)
+# Oclgrind gives 255 for `-(a < b)` of vectors, so these cases use no comparison as a number.
 CPU = {"cpu": True, "simd": 8, "compute_units": 1}
 rng = np.random.default_rng(0)
 

@@ -183,7 +183,7 @@ class _Walk:
 
     def _unrolled_size(self, node: ir.Node, room: int) -> int:
         """How many nodes it has once its loops are unrolled. Past `room`, any larger number."""
-        times = 1
+        times, parts = 1, node.children
         match node:
             case ir.Loop(
                 (ir.Declare(index, ir.Node() as first),),
@@ -192,10 +192,13 @@ class _Walk:
             ) if index is tested is stepped and index not in trees.changed(node.body):
                 count = trees.constant(ir.Operation("-", (stop, first)), self._sizes)
                 times = room + 1 if count is None else max(count + (sign == "<="), 1)
-            case ir.Loop():
+            # Intel's compiler may never finish with many copies of a block's last, masked round.
+            case ir.Loop() | ir.Each():
                 times = room + 1
+            case ir.Call(helper=ir.Helper(body=ir.Node() as inlined)):
+                parts = (*parts, inlined)
         size = 1
-        for child in node.children:
+        for child in parts:
             if size * times <= room:
                 size += self._unrolled_size(child, room // times - size)
         return size * times
