@@ -104,7 +104,8 @@ class _Dealer:
         others = [axis for position, axis in enumerate(reduction.axes) if position != dealt]
         each = ir.Each(*reduction.axes[dealt], self._terms(results))
         code += [ir.Declare(result.total, reduction.identity) for result in results]
-        code += loops(others, block(each)).statements
+        # Intel's compiler can run for ever on many copies of a last round that is not full.
+        code += loops(others, block(each), "nounroll" if self._target.cpu else "").statements
         combined = [result._replace(total=attrs.evolve(result.total)) for result in results]
         for own, whole in zip(results, combined, strict=True):
             value = ir.Combine(self._schedule.combination, (ir.Name(own.total),))

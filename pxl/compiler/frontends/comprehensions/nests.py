@@ -92,9 +92,9 @@ def parts_of(nest: Nest) -> Parts:
     return Parts(axes, None, body)
 
 
-def loops(axes: Sequence[Axis], body: ir.Block) -> ir.Block:
+def loops(axes: Sequence[Axis], body: ir.Block, hint: str = "") -> ir.Block:
     for index, length in reversed(axes):
-        body = trees.block(trees.counting(index, length, body))
+        body = trees.block(trees.counting(index, length, body, hint))
     return body
 
 
