@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pxl.api.stream import Stream
     from pxl.compiler.frontends.python.declarations import Channel, Max, Min, Sum
     from pxl.compiler.frontends.python.library.intrinsics import task_index
+    from pxl.compiler.frontends.python.library.random import rng
     from pxl.engine.settings import Locality
     from pxl.engine.tuning import TuneResult
     from pxl.functions.comprehension import define
@@ -57,6 +58,7 @@ _SUBMODULES = ("aio", "dask", "fft", "sync")
 _LAZY = {
     **dict.fromkeys(("Channel", "Max", "Min", "Sum"), "compiler.frontends.python.declarations"),
     **dict.fromkeys(("PythonTask", "task"), "functions.python_task"),
+    "rng": "compiler.frontends.python.library.random",
     "task_index": "compiler.frontends.python.library.intrinsics",
     "Cluster": "opencl.clusters",
     "DeviceArray": "api.device_array",
@@ -120,6 +122,7 @@ __all__ = [
     "open_runtime",
     "progress_bar",
     "ragged",
+    "rng",
     "task",
     "task_index",
 ]

@@ -14,6 +14,7 @@ from pxl.compiler.frontends.python import integers, library
 from pxl.compiler.frontends.python.builder import Builder
 from pxl.compiler.frontends.python.values import (
     BOOL,
+    FLOAT32,
     FLOAT64,
     INT64,
     DType,
@@ -53,17 +54,16 @@ _OF_BOOLS = {
     "invert": "!",
 }
 _OF_BOOLS |= {"bitwise_and": "&&", "bitwise_or": "||", "bitwise_xor": "!="}
+_IN_OPENCL = """cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fmax fmin fmod hypot
+    isfinite isinf isnan log log10 log1p log2 rint signbit sin sinh sqrt tan tanh trunc""".split()
 _OF_REALS = {
-    **{
-        name: name
-        for name in """cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fmax fmin fmod hypot
-    isfinite isinf isnan log log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc""".split()
-    },
+    **{name: name for name in _IN_OPENCL},
     **{f"arc{name}": f"a{name}" for name in "cos cosh sin sinh tan tan2 tanh".split()},
     "absolute": "fabs",
-    "gamma": "tgamma",
-    "gammaln": "lgamma",
+    "power": "pow",
 }
+_NEED_HALVES = ("nextafter", "spacing")
+"""For all others, a float16 is worked on as a float32."""
 _MAX_MULTIPLIED = 16
 
 
@@ -184,11 +184,10 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Any], is_operator: bool 
     if name == "power" and is_weak and not isinstance(values[1], Number) and values[1].real < 0:
         loop = [joined(kind, Kind(FLOAT64, True)) for kind in loop]  # to Python, 2 ** -1 is 0.5
     given = [convert(b, value, kind) for value, kind in zip(values, loop, strict=False)]
+    name = "power" if name == "float_power" else name
     result = _direct(b, name, given, loop[-1]) if ufunc.nout == 1 else None
     if result is None:
-        if (function := library.ufunc_for(name, loop[0].dtype)) is None:
-            raise Refusal(f"{name} of {loop[0].dtype} is not among the functions that compile")
-        result = b.call(function, *(convert(b, v, kind_of(v).dtype) for v in given))
+        result = _from_library(b, name, given)
     if ufunc.nout > 1:
         return tuple(convert(b, r, k, True) for r, k in zip(result, loop[ufunc.nin :], strict=True))
     result = convert(b, result, loop[-1], may_wrap=True)
@@ -198,10 +197,20 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Any], is_operator: bool 
     return result
 
 
+def _from_library(b: Builder, name: str, values: list[Any]) -> Any:
+    dtypes = [kind_of(value).dtype for value in values]
+    chosen = next((dtype for dtype in dtypes if dtype.kind in "mM"), dtypes[0])
+    if (function := library.ufunc_for(name, chosen)) is None:
+        raise Refusal(f"{name} of {chosen} is not among the functions that compile")
+    if name not in _NEED_HALVES:
+        dtypes = [FLOAT32 if dtype == np.float16 else dtype for dtype in dtypes]
+    return b.call(function, *(convert(b, *each) for each in zip(values, dtypes, strict=True)))
+
+
 def _direct(b: Builder, name: str, values: list[Any], result: Kind) -> Any:
     """For what takes an operator or two, and otherwise None."""
     letters = {kind_of(value).dtype.kind for value in values}
-    if name in ("positive", "conjugate") and "c" not in letters:
+    if name == "positive" or (name == "conjugate" and "c" not in letters):
         return values[0]
     if name == "square":
         return apply(b, np.multiply, [b.let(values[0])] * 2)
@@ -219,8 +228,8 @@ def _direct(b: Builder, name: str, values: list[Any], result: Kind) -> Any:
     if letters == {"f"}:
         if sign := (_ARITHMETIC | _COMPARISONS | {"divide": "/", "negative": "-"}).get(name):
             return Number(result, ir.Operation(sign, tuple(nodes)))
-        if name in _OF_REALS or name == "power":
-            return Number(result, builtins.call(_OF_REALS.get(name, "pow"), *nodes))
+        if name in _OF_REALS:
+            return Number(result, builtins.call(_OF_REALS[name], *nodes))
     return None
 
 
