@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -17,6 +17,7 @@ from pxl.compiler.frontends.python.values import (
     Buffer,
     DType,
     Indices,
+    Iteration,
     Number,
     Record,
     Refusal,
@@ -26,6 +27,7 @@ from pxl.compiler.frontends.python.values import (
     as_number,
     bounds,
     c_type,
+    describe,
     is_known,
     is_number,
     is_same,
@@ -33,15 +35,41 @@ from pxl.compiler.frontends.python.values import (
     spelled,
 )
 
+T = TypeVar("T")
+
 COSTLY = 6
 """From this many operations on, an element is better stored than worked out again."""
 MAX_ELEMENTS = 1 << 28
 _CALL_COST = {"/": 4, "%": 4}
 
 
+@attrs.frozen(eq=False)
+class _NamedSelection(Selection):
+    lesson: Hashable
+    """The one that has it packed where it gets its name, rather than at each use."""
+
+
+def deferred(b: Builder, work: Callable[..., T]) -> Callable[..., T]:
+    """Wherever it is called, it has this line, and checks what this code would check."""
+    here = b.at, b.path, b.is_trusted
+
+    def run(*args: Any) -> T:
+        outer = b.at, b.path, b.is_trusted
+        b.at, b.path, b.is_trusted = here
+        result = work(*args)
+        b.at, b.path, b.is_trusted = outer
+        return result
+
+    return run
+
+
 def as_array(b: Builder, value: Any) -> Array:
     if isinstance(value, Array):
         return value
+    if isinstance(value, Iteration):
+        return _of_steps(b, value)
+    if isinstance(value, _NamedSelection):
+        b.learn(value.lesson)
     if isinstance(value, Selection):
         flat = (b.call(np.ravel, part) for part in (value.array, value.mask))
         return as_array(b, b.call(library.FUNCTIONS["packed"], *flat))
@@ -57,15 +85,25 @@ def as_array(b: Builder, value: Any) -> Array:
     )
 
 
+def _of_steps(b: Builder, steps: Iteration) -> Array:
+    with b.apart(), b.loop(steps.count) as position:
+        model = steps.item(position)
+    if not is_number(model):
+        raise Refusal("only a range or an iterator of numbers makes an array")
+    dtype = kind_of(model).dtype
+    array = Array((steps.count,), dtype, lambda at: scalars.convert(b, steps.item(at[0]), dtype))
+    # One that is not a range may read memory, and there is no telling which.
+    return array if kind_of(model).is_weak else copy(b, array)
+
+
 def _of_items(b: Builder, items: Sequence[Any]) -> Array:
     if is_known(items) and len(items) > 16:
         return b.constant(np.array(items))
     parts = [as_array(b, item) for item in items]
     shape = parts[0].shape if parts else ()
-    if any(
-        len(part.shape) != len(shape) or not all(map(is_same, part.shape, shape)) for part in parts
-    ):
-        raise Refusal("these items have different shapes, so they make no array")
+    for part in parts:
+        for one, other in zip((len(shape), *shape), (len(part.shape), *part.shape), strict=True):
+            require_same(b, one, other, "these items have different shapes, so they make no array")
     array = allocate(
         b,
         (len(parts), *shape),
@@ -84,7 +122,7 @@ def result_of(array: Array) -> Any:
 
 
 def allocate(b: Builder, shape: Shape, dtype: DType, name: str = "") -> Array:
-    """With no contents yet. A length that is only known at run time gets the most that it can be."""
+    """With no contents yet. A length that is only known at run time gets room for its most."""
     room = [max(bounds(size)[1], 1) for size in shape]
     if math.prod(room) > MAX_ELEMENTS:
         if is_known(shape):
@@ -127,13 +165,7 @@ def named(b: Builder, value: Any, site: Hashable, name: str) -> Any:
             else value
         )
     if isinstance(value, Selection):
-        if value.array.buffer and value.array.buffer.is_changed:
-            return as_array(b, value)
-        lazy = attrs.evolve(value.array, put=None, buffer=None, sources=value.array.reads)
-        return Selection(
-            named(b, lazy, (site, 0), name),
-            value.mask if value.mask.buffer else named(b, value.mask, (site, 1), name),
-        )
+        return _named_selection(b, value, site, name)
     if not isinstance(value, Array) or (value.put and not value.is_scattered):  # a view
         return b.let(value, name)
     key, depth, uses = ("stored", b.path, site), b.depth + len(value.shape), [0]
@@ -151,6 +183,20 @@ def named(b: Builder, value: Any, site: Hashable, name: str) -> Any:
     return Array(
         value.shape, value.dtype, get, lambda at, new: b.learn(key), None, value.reads, value.cost
     )
+
+
+def _named_selection(b: Builder, value: Selection, site: Hashable, name: str) -> Any:
+    if b.lessons.get(packing := ("packed", b.path, site)):
+        return as_array(b, value)
+    if isinstance(value, _NamedSelection):
+        return value
+    array, mask = (
+        named(b, Array(a.shape, a.dtype, a.get, sources=a.reads, cost=a.cost), (site, k), name)
+        for k, a in enumerate((value.array, value.mask))
+    )
+    # Two selections are only worked on together if they have the very same mask.
+    is_kept = not mask.buffer and (value.mask.put or value.mask.cost < COSTLY)
+    return _NamedSelection(array, value.mask if is_kept else mask, packing)
 
 
 def broadcast_shapes(b: Builder, shapes: Sequence[Shape]) -> Shape:
@@ -213,14 +259,12 @@ def elementwise(b: Builder, work: Callable[..., Any], values: Sequence[Any]) -> 
         model = work(*(stand_in(each.dtype) if isinstance(each, Array) else each for each in given))
     parts = model if isinstance(model, tuple) else (model,)
     cost = _cost([*trial, *(as_number(part).node for part in parts)]) + sum(a.cost for a in arrays)
-    sources, place, path = frozenset().union(*(a.reads for a in arrays)), b.at, b.path
+    sources, work = frozenset().union(*(a.reads for a in arrays)), deferred(b, work)
 
     def result(position: int) -> Any:
         def get(at: Indices) -> Any:
             elements = [each.get(at) if isinstance(each, Array) else each for each in given]
-            outer, b.at, b.path = (b.at, b.path), place, path
             value = work(*elements)
-            b.at, b.path = outer
             value = value[position] if isinstance(value, tuple) else value
             return scalars.convert(b, value, dtype, may_wrap=True)
 
@@ -258,7 +302,7 @@ def assign(b: Builder, target: Array | Selection, value: Any) -> None:
         if isinstance(value, Selection) and value.mask is mask:
             value = value.array
         elif not is_number(value):
-            flat = (b.call(np.ravel, part) for part in (target, mask))
+            flat = (b.call(np.ravel, part) for part in (target, _safe(b, mask, target)))
             b.call(library.FUNCTIONS["unpack"], *flat, copy(b, value))
             return
     if target.put is None:
@@ -286,7 +330,7 @@ def _safe(b: Builder, source: Array, target: Array) -> Array:
 
 
 def _fitted(b: Builder, source: Array, shape: Shape) -> Array:
-    problem = f"an array of shape {spelled(source.shape)} cannot be stored in one of shape {spelled(shape)}"
+    problem = f"{describe(source)} cannot be stored in one of shape {spelled(shape)}"
     extra = max(len(source.shape) - len(shape), 0)
     for own, size in zip(source.shape[::-1], (*shape[::-1], *[1] * extra), strict=False):
         if own != 1:

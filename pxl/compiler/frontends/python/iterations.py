@@ -18,6 +18,7 @@ from pxl.compiler.frontends.python.values import (
     Size,
     describe,
     is_known,
+    is_same,
 )
 
 _MAX_LISTED = 1 << 16
@@ -79,7 +80,7 @@ def zipped(b: Builder, *iterables: Any, strict: bool = False) -> Any:
             arrays.require_same(
                 b, count, steps.count, "the arguments of zip have different lengths"
             )
-        elif not arrays.is_same(count, steps.count):
+        elif not is_same(count, steps.count):
             count = b.let(integers.extreme("min", count, steps.count))
     return Iteration(count, lambda k: tuple(steps.item(k) for steps in each))
 

@@ -55,22 +55,20 @@ def reduce(
         is_filled := integers.compare(">", integers.multiply(*(array.shape[k] for k in axes)), 0)
     ) is not True:
         b.fail(f"ValueError: an empty array has no {how}", is_filled or None)
-    place = b.at
 
     def get(at: Indices) -> Any:
-        outer, b.at = b.at, place
         kept = iter([i for k, i in enumerate(at) if k not in axes] if keepdims else at)
-        total = _reduced(
+        return _reduced(
             b, how, array, mask, [None if k in axes else next(kept) for k in range(rank)], result
         )
-        b.at = outer
-        return total
 
     shape = tuple(
         1 if k in axes else n for k, n in enumerate(array.shape) if keepdims or k not in axes
     )
     dtype = INT64 if how.startswith("arg") else result
-    return arrays.result_of(Array(shape, dtype, get, sources=array.reads_anywhere, cost=100))
+    return arrays.result_of(
+        Array(shape, dtype, arrays.deferred(b, get), sources=array.reads_anywhere, cost=100)
+    )
 
 
 def _reduced(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ from pxl.compiler.frontends.python.values import (
     fits,
     is_known,
     is_number,
+    is_same,
     kind_of,
     spelled,
 )
@@ -119,18 +121,29 @@ def counted(b: Builder, start: Any, stop: Any, step: Any) -> Iteration:
 
 
 def _sliced(b: Builder, part: slice, length: Size) -> Iteration:
-    step = 1 if part.step is None else b.known(as_index(b, part.step), "a slice's step")
-    least, most = (0, length) if step > 0 else (-1, subtract(length, 1))
+    step = 1 if part.step is None else as_index(b, part.step, "a slice's step")
+    is_up = integers.compare(">", step, 0)
+    least = b.let(scalars.select(b, is_up, 0, -1))
+    most = b.let(add(length, least))
+    given = [
+        None if n is None else as_index(b, n, "the end of a slice") for n in (part.start, part.stop)
+    ]
 
-    def end(given: Any, default: Size) -> Any:
-        if given is None:
-            return default
-        index = as_index(b, given, "the end of a slice")
+    def end(index: Size | None, if_up: Size, if_down: Size) -> Any:
+        if index is None:
+            return scalars.select(b, is_up, if_up, if_down)
+        if is_same(index, length):
+            return most
         index = b.let(scalars.select(b, integers.compare("<", index, 0), add(index, length), index))
         return b.let(extreme("max", extreme("min", index, most), least))
 
-    first, last = (least, most) if step > 0 else (most, least)
-    return counted(b, end(part.start, first), end(part.stop, last), step)
+    steps = counted(b, end(given[0], least, most), end(given[1], most, least), step)
+    # A window such as x[i : i + 5] is no longer than its ends are apart, wherever it is.
+    if step == 1 and given[0] is not None and given[1] is not None and bounds(given[1])[0] >= 0:
+        widest = max(bounds(subtract(given[1], given[0]))[1], 0)
+        if widest < bounds(steps.count)[1]:
+            return Iteration(b.let(extreme("min", steps.count, widest)), steps.item)
+    return steps
 
 
 def subscript(b: Builder, array: Array, key: Any) -> Array | Selection:
@@ -181,6 +194,12 @@ def _subscripted(b: Builder, array: Array, parts: list[Any]) -> Array:
     shape: list[Size] = []
     finders: list[Callable[[Indices], Size]] = []
     start = 0
+    # The library may be what asks for an element, but these indices are the user's.
+    check = arrays.deferred(b, lambda index, length: checked(b, as_index(b, index), length))
+
+    def look_up(table: Array, length: Size, at: Indices) -> Size:
+        return check(table.get(at[start : start + len(picked)]), length)
+
     for k, (part, length) in enumerate(zip(parts, lengths, strict=True)):
         if tables and k == first:
             start = len(shape)
@@ -189,21 +208,25 @@ def _subscripted(b: Builder, array: Array, parts: list[Any]) -> Array:
             shape.append(1)
         elif isinstance(part, slice):
             steps = _sliced(b, part, length)
-            finders.append(lambda at, item=steps.item, axis=len(shape): item(at[axis]))  # type: ignore[misc]
+            finders.append(functools.partial(_stepped, steps, len(shape)))
             shape.append(steps.count)
         elif k in tables:
-            finders.append(
-                lambda at, table=tables[k], n=length: checked(
-                    b, as_index(b, table.get(at[start : start + len(picked)])), n
-                )
-            )  # type: ignore[misc]
+            finders.append(functools.partial(look_up, tables[k], length))
         else:
-            finders.append(lambda at, index=checked(b, as_index(b, part), length): index)  # type: ignore[misc]
+            finders.append(functools.partial(_fixed, checked(b, as_index(b, part), length)))
     result = view(array, tuple(shape), lambda at: [find(at) for find in finders])
     if not tables:
         return result
     sources = result.sources.union(*(table.reads_anywhere for table in tables.values()))
     return attrs.evolve(result, sources=sources, cost=result.cost + 3, is_scattered=True)
+
+
+def _stepped(steps: Iteration, axis: int, at: Indices) -> Any:
+    return steps.item(at[axis])
+
+
+def _fixed(index: Size, at: Indices) -> Size:
+    return index
 
 
 def axis_number(b: Builder, axis: Any, rank: int) -> int:

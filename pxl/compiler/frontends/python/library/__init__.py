@@ -27,7 +27,17 @@ ON_HOST: list[Any] = []
 _OF_NUMBERS = ("whole_numbers", "complex", "elementwise", "maths", "times", "random")
 _STANDS_FOR: dict[Any, Any] = {}
 _UFUNCS: dict[tuple[str, str], Any] = {}
-_MODULES = ("conversions", "ufuncs", "python", "shapes", "statistics")
+_MODULES = (
+    "conversions",
+    "ufuncs",
+    "python",
+    "shapes",
+    "making",
+    "statistics",
+    "sequences",
+    "sorting",
+    "algebra",
+)
 
 
 class Unsupported(Exception):

@@ -55,3 +55,31 @@ def generated(shape: Any, function: Any, *given: Any) -> Any:
 
 def uncleared(shape: Any, dtype: Any) -> Any:
     """An array in which all that is read must be written first."""
+
+
+def finished(array: Any) -> Any:
+    """The `uncleared` array, once it is filled. What is worked out from it then needs no copy."""
+
+
+def dense(value: Any) -> Any:
+    """As `np.asarray`, but `x[mask]` is packed, so that it can be indexed."""
+
+
+def unpacked(value: Any) -> Any:
+    """`x` and `mask` if it is `x[mask]` and still to be packed, and else it and None."""
+
+
+def most(length: Any) -> Any:
+    """The greatest value that this integer can have, as a constant."""
+
+
+def same_length(one: Any, other: Any, problem: str) -> Any:
+    """Refuses the task if the two surely differ, and fails it if they turn out to."""
+
+
+def axis_number(axis: Any, rank: Any) -> Any:
+    """The axis as a constant, counted from 0."""
+
+
+def exchanged(pairs: Any, keys: Any, labels: Any = None) -> Any:
+    """The two tuples, after putting each pair of places in order by key and then by label."""
