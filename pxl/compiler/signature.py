@@ -50,7 +50,7 @@ class Parameter:
 
     def __str__(self) -> str:
         pointer = self.any_shape or (self.role in WRITTEN and not self.extents)
-        role = "" if self.role is Role.SCALAR else f"{self.role} "
+        role = {Role.SCALAR: "", Role.SUM: f"{self.combination} "}.get(self.role, f"{self.role} ")
         axes = "".join(f"[{extent}]" for extent in self.extents)
         return f"{role}{self.element.name} {'*' * pointer}{self.name}{axes}"
 

@@ -184,6 +184,8 @@ def _result(parameter: Parameter, shapes: Shapes, name: str, step: Any, *operand
     )
     if not is_sum:
         return array
+    if parameter.combination != "sum":
+        return getattr(array, parameter.combination)(axis=axes) if axes else array
     if axes:
         array = da.reduction(array, _merged, _merged, axis=axes, dtype=dtype, meta=array._meta)
     narrow = functools.partial(narrowed, str(parameter), dtype)

@@ -66,7 +66,7 @@ def _with_wide_sums(function: Function) -> Function:
     """A chunk's total is only a part, which need not fit the type that the whole is declared as."""
     parameters = list(function.signature.parameters)
     for position, parameter in enumerate(parameters):
-        if parameter.role is Role.SUM:
+        if parameter.role is Role.SUM and parameter.combination == "sum":
             dtype = np.dtype(np.float64) if parameter.element.dtype.kind == "f" else EXACT
             element = attrs.evolve(parameter.element, dtype=dtype)
             parameters[position] = attrs.evolve(parameter, element=element)

@@ -18,7 +18,7 @@ from pxl.opencl.memory import device_empty
 from pxl.planning.job import Job
 from pxl.planning.ledger import Sums
 from pxl.planning.plan import Operand
-from pxl.planning.sums import narrowed
+from pxl.planning.sums import extreme, narrowed
 
 
 def due_pins(job: Job, cluster: Cluster) -> list[NDArray[Any]]:
@@ -134,6 +134,10 @@ def _is_in_place(operand: Operand, sums: Sums) -> bool:
 
 def _total(operand: Operand, sums: Sums) -> NDArray[Any]:
     """A sum so far, in its declared type."""
-    if (wide := sums.get(operand.name)) is None:
+    wide = sums.get(operand.name)
+    if operand.parameter.combination != "sum":
+        keys = np.zeros(operand.row, np.uint64) if wide is None else wide
+        return extreme(operand.parameter, operand.dtype, keys)
+    if wide is None:
         return np.zeros(operand.row, operand.dtype)
     return narrowed(operand.parameter, operand.dtype, wide)

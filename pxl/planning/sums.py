@@ -2,6 +2,7 @@
 
 A wide total of reals is an array of float64. One of integers is exact: it is an array of int64
 while every element is within ±2**62, so that adding two cannot wrap, and otherwise of Python ints.
+That of a `min` or a `max` is an array of uint64 keys, of which the greater wins.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pxl.compiler.codegen.geometry import Total
+from pxl.compiler.signature import Parameter
 
 EXACT = np.dtype([("low", np.uint64), ("high", np.int64)])
 """A 128-bit integer, for a total that is only a part of the whole and so must not be narrowed."""
@@ -28,6 +30,8 @@ def wide_total(total: Total, buffer: NDArray[np.uint8]) -> NDArray[Any]:
     """One batch's total, from the `total.nbytes` of its buffer. The result is a new, flat array."""
     words, count = buffer.view(total.element.dtype), total.copies * total.size
     partials = words[:count].reshape(total.copies, total.size)
+    if total.operation == "keep":
+        return np.maximum.reduce(partials)  # type: ignore[no-any-return]
     if not total.carries:  # reals, or counts, which cannot come near the limit
         return np.add.reduce(partials, 0, np.float64 if words.dtype.kind == "f" else None)  # type: ignore[no-any-return]
     wide = summed(partials)
@@ -47,7 +51,7 @@ def summed(parts: NDArray[Any]) -> NDArray[Any]:
 
 def combined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     """The sum of two wide totals, which are left as they are."""
-    wide: NDArray[Any] = first + second
+    wide: NDArray[Any] = np.maximum(first, second) if first.dtype.kind == "u" else first + second
     return wide.astype(object) if wide.dtype.kind == "i" and not _is_within(wide, _SAFE) else wide
 
 
@@ -79,6 +83,21 @@ def narrowed(declaration: object, dtype: np.dtype[Any], wide: NDArray[Any]) -> N
                 remedy = "double"
             raise OverflowError(f"a total in '{declaration}' is {value}: declare it as {remedy}")
     return wide.astype(dtype)
+
+
+def extreme(parameter: Parameter, dtype: np.dtype[Any], keys: NDArray[np.uint64]) -> NDArray[Any]:
+    """The values of a `min` or `max` total. A key of 0 means that no task gave one."""
+    is_min = parameter.combination == "min"
+    if dtype.kind == "f":
+        own = keys if dtype.itemsize == 8 else keys.astype(np.uint32)
+        sign = own.dtype.type(1) << (8 * own.itemsize - 1)
+        reals = np.where(own & sign, own ^ sign, ~own).view(f"f{own.itemsize}")
+        reals[keys == 0] = -np.inf
+        return narrowed(parameter, dtype, -reals if is_min else reals)
+    whole = ~keys if is_min else keys
+    values = whole if dtype == np.uint64 else (whole ^ np.uint64(2**63)).view(np.int64)
+    identity = np.iinfo(dtype).max if is_min else np.iinfo(dtype).min
+    return narrowed(parameter, dtype, np.where(keys == 0, identity, values))
 
 
 def widened(exact: NDArray[Any]) -> NDArray[Any]:

@@ -213,3 +213,34 @@ def test_a_total_across_dask_chunks():
     for declared, values in [("long", [2**60] * 32), ("ulong", [1, 1, -1, -2])]:
         with pytest.raises(OverflowError, match=str(sum(values))):
             total(declared, values)
+
+
+EXTREMES = """team task f(in %s x[N], min %s *low, max %s top[3], min %s none[1]) {
+    pxl_each(i, N) { pxl_add(low, x[i]); pxl_add(&top[i %% 3], x[i]); }
+}"""
+
+
+@pytest.mark.parametrize("kind", ["float", "double", "short", "long", "ulong"])
+def test_least_and_greatest_values(make, kind):
+    f = make(EXTREMES % ((kind,) * 4), batch_size=70)
+    dtype = f.function.signature.parameters[0].element.dtype
+    x = np.random.default_rng(0).integers(0, 256, (300, 39 * dtype.itemsize), np.uint8).view(dtype)
+    ends = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    finite = np.nan_to_num(x)
+    edges = np.full_like(x, ends[0])
+    for rows in (x, finite, finite // 2 - finite.max() // 2 if dtype.kind != "u" else x, edges):
+        low, top, none = f(rows)
+        assert_array_equal(low, rows.min())
+        assert_array_equal(top, rows.reshape(-1, 3).max(0))
+        assert (none.tolist(), low.dtype, top.dtype) == ([ends[1]], dtype, dtype)
+    assert f(x[:0])[1].tolist() == [ends[0]] * 3
+
+
+def test_a_greatest_value_that_does_not_fit_and_one_across_dask_chunks(rt):
+    f = only(
+        "task f(in long x, max short *top, min float *low) { pxl_add(top, x); pxl_add(low, x); }"
+    )
+    with pytest.raises(OverflowError, match="70000"):
+        rt.map(f)([1, 70_000])
+    top, low = pxl.dask.map(f)(da.arange(-500, 900, chunks=100))
+    assert (top.compute(), low.compute()) == (899, -500)

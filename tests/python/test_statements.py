@@ -268,7 +268,9 @@ def test_an_input_that_is_written_changes_in_place(rt):
 def test_shared_and_broadcast_arguments(rt):
     m = rt.map(pxl.task("(n),(n),()->()")(lambda x, w, k: (x * w).sum() + k))
     assert_allclose(m(ROWS, ROWS[0], 1), ROWS @ ROWS[0] + 1, atol=1e-4)
-    assert_allclose(m(ROWS[:, None], ROWS[:5], np.arange(5)), ROWS @ ROWS[:5].T + range(5), atol=1e-4)
+    assert_allclose(
+        m(ROWS[:, None], ROWS[:5], np.arange(5)), ROWS @ ROWS[:5].T + range(5), atol=1e-4
+    )
     assert m(ROWS[0], ROWS[1], 0).shape == ()
     with pytest.raises(ValueError, match="'w' has length 3 along its axis n, but 'x' has 45"):
         m(ROWS, ROWS[0, :3], 0)
@@ -342,7 +344,11 @@ def test_totals_messages_and_failures(any_rt):
         if x > 3:
             large.emit((group, x))
 
-    group, x, seen = rng.integers(0, 200, 50_000, np.uint8), rng.normal(size=50_000).astype("f4"), []
+    group, x, seen = (
+        rng.integers(0, 200, 50_000, np.uint8),
+        rng.normal(size=50_000).astype("f4"),
+        [],
+    )
     x[777], group[777] = np.nan, 9
     line = tally.py_func.__code__.co_firstlineno + 9
     reason = rf"task 777 .*ValueError: no reading in group 9, at .*test_statements.py:{line}$"
@@ -535,7 +541,11 @@ def test_a_function_that_would_be_huge_is_refused_quickly():
 
 @pytest.mark.parametrize(
     ("signature", "message"),
-    [("(n)->(n", "no signature such as"), ("(n),(n),(n)->()", "does not fit"), (None, "called 'out'")],
+    [
+        ("(n)->(n", "no signature such as"),
+        ("(n),(n),(n)->()", "does not fit"),
+        (None, "called 'out'"),
+    ],
 )
 def test_a_signature_must_fit(signature, message):
     with pytest.raises((TypeError, ValueError), match=message):

@@ -119,5 +119,19 @@ PXL_KEPT_REAL(double)
     const long pxl_wraps = pxl_atomic(pxl_place, PXL_KEPT_ADDEND(carries, index));            \
     if (pxl_wraps) pxl_carry(pxl_wraps * 65536, carries, index))
 
+/* A min or max total keeps the greatest key. Most values lose, and then need no atomic. */
+#define PXL_ATOMIC_KEEP(space)                                                                \
+PXL_OVERLOAD void pxl_keep(volatile space ulong *to, ulong key) {                             \
+    for (ulong seen = *to, expected = ~seen; key > seen && seen != expected;)                 \
+        seen = atom_cmpxchg(to, expected = seen, key);                                        \
+}
+#if PXL_ATOMICS64 && defined(cl_khr_int64_base_atomics)
+PXL_ATOMIC_KEEP(global)
+PXL_ATOMIC_KEEP(local)
+#endif
+#define pxl_plain_keep(place, key, inside) \
+    PXL_ADDING(place, key, inside, *pxl_place = max(*pxl_place, pxl_addend))
+#define pxl_atomic_keep(place, key, inside) PXL_ADDING(place, key, inside, pxl_keep(pxl_place, pxl_addend))
+
 /* Which element of a sum is being added to. */
 #define PXL_ELEMENT(sum) (pxl_place - (__typeof__(pxl_place))(sum))

@@ -45,6 +45,11 @@ class Total:
     """Whether the copies are followed by a word of flags, and a carry for each element."""
 
     @property
+    def operation(self) -> str:
+        """What joins two parts. A `min` or a `max` is held as a key, of which the greater wins."""
+        return "keep" if self.element.name == "ulong" else "add"
+
+    @property
     def nbytes(self) -> int:
         carries = 1 + self.size if self.carries else 0
         return (self.copies * self.size + carries) * self.element.size
@@ -128,7 +133,9 @@ def fit(
             variant.team or _team_size(task, effects, width, target), _floor_pow2(target.max_team)
         )
     sums = {p: row_size(task, p, sizes) or 0 for p in task.signature.having(Role.SUM)}
-    unshareable = [p for p in sums if _wide(p, target).name == "double" and not target.atomics64]
+    unshareable = [
+        p for p in sums if _wide(p, target).name in ("double", "ulong") and not target.atomics64
+    ]
     most_items = 2**31
     if unshareable:  # each work-item needs a copy of these, so there may have to be fewer
         elements = _OWN_ELEMENTS if target.cpu else _OWN_ELEMENTS // 8
@@ -290,7 +297,8 @@ def _team_size(task: ir.Task, effects: Effects, width: int, target: Target) -> i
 
 def _wide(array: Parameter, target: Target) -> Element:
     real = "double" if target.fp64 else "float"
-    element = builtin(real if array.element.dtype.kind == "f" else "long")
+    name = real if array.element.dtype.kind == "f" else "long"
+    element = builtin(name if array.combination == "sum" else "ulong")
     assert element
     return element
 

@@ -31,7 +31,7 @@ def keep_partial(name: str, total: Total, geometry: Geometry) -> Partial:
 
     def hand_in(how: str, place: str, part: str, index: str) -> str:
         if not total.carries:
-            return f"pxl_{how}_add({place}, {part}, {part} != 0);"
+            return f"pxl_{how}_{total.operation}({place}, {part}, {part} != 0);"
         carries = carries_of(name, total)
         return f"pxl_{how}_add_carrying({place}, {part}, {part} != 0, {carries}, {index});"
 

@@ -107,7 +107,8 @@ class TeamWriter(Printer):
                 if array is None or array.role is not Role.SUM:
                     return f"pxl_{'atomic' if self._geometry.team > 1 else 'plain'}_add({given})"
                 total = self._geometry.totals[array.name]
-                add = "pxl_atomic_add" if total.place in ("local", "global") else "pxl_plain_add"
+                how = "atomic" if total.place in ("local", "global") else "plain"
+                add = f"pxl_{how}_{total.operation}"
                 if total.carries:
                     carries = f"pxl_{array.name}_carries, PXL_ELEMENT({array.name})"
                     return f"{add}_carrying({given}, {carries})"

@@ -255,12 +255,14 @@ class VectorWriter(MemoryWriter):
             Scalar(self._geometry.totals[array.name].element.name),
             lanes.scalar(value.type),
         )
-        if index.varies or not (wide.is_real or (given.size <= 4 and not given.is_real)):
+        can_fold = wide != LONG or (given.size <= 4 and not given.is_real)
+        if index.varies or not can_fold:
             return self.for_each_lane(self.expression(ir.Add(place, value.node)))
         terms = self.masked(
             Value(lanes.spread(value, types.common(given)), types.common(given), True), "0"
         )
-        total = Value(f"PXL_FOLD(PXL_PLUS, {lanes.spread(terms, wide)})", wide)
+        how = "PXL_MAX" if array.combination != "sum" else "PXL_PLUS"
+        total = Value(f"PXL_FOLD({how}, {lanes.spread(terms, wide)})", wide)
         super().statement(ir.Add(place, self.kept(total).node))
 
     # Expressions.

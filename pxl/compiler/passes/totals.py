@@ -1,4 +1,4 @@
-"""Makes each sum a flat array, and checks the index of each addition to one.
+"""Makes each total a flat array, and checks the index of each addition to one.
 
 An index outside a sum adds nothing, and fails the task when that ends. The task goes on until then,
 so that which of its additions stand does not depend on its team.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import attrs
 
-from pxl.compiler import ir, trees, types
+from pxl.compiler import builtins, ir, trees, types
 from pxl.compiler.passes.forms import pointed_into
 from pxl.compiler.signature import Role
 from pxl.compiler.trees import ZERO, op
@@ -22,6 +22,7 @@ def check_totals(task: ir.Task) -> ir.Task:
         s: attrs.evolve(s, type=Array(types.innermost(s.type)[0], trees.product(trees.lengths(s))))
         for s in sums
     }
+    ways = {task.variables[p.name]: p.combination for p in task.signature.having(Role.SUM)}
     missed: dict[ir.Variable, ir.Variable] = {}
 
     def visit(node: ir.Node) -> ir.Node:
@@ -32,6 +33,10 @@ def check_totals(task: ir.Task) -> ir.Task:
         ):
             return node
         indices, lengths = _subscripts(node.place, array)
+        if ways[array] != "sum":
+            node = attrs.evolve(
+                node, value=_key(node.value, types.innermost(array.type)[0], ways[array])
+            )
         if node.is_inside or all(map(_is_below, indices, lengths)):
             return attrs.evolve(
                 node, place=trees.element(flat[array], trees.flat(indices, lengths))
@@ -62,6 +67,40 @@ def check_totals(task: ir.Task) -> ir.Task:
     ]
     variables = {name: flat.get(variable, variable) for name, variable in task.variables.items()}
     return attrs.evolve(task, variables=variables, body=trees.block(*before, *body, *after))
+
+
+def _key(value: ir.Node, kind: types.Type, how: str) -> ir.Node:
+    """An unsigned number that is greater for a better value, and greatest for a NaN.
+
+    So `min` and `max` totals both start as zeros, as a sum does. `planning/sums.py` reads them.
+    """
+    assert isinstance(kind, types.Scalar)
+    if not kind.is_real:
+        key = trees.cast(ULONG, value if kind == ULONG else trees.cast(LONG, value))
+        key = key if kind == ULONG else op("^", key, ir.Literal("(1UL << 63)", None, ULONG))
+        return op("~", key) if how == "min" else key
+    code: list[ir.Node] = []
+    real, signed, unsigned = (
+        (kind, LONG, ULONG) if kind.size == 8 else (types.FLOAT, INT, types.UINT)
+    )
+    value = trees.let(
+        "pxl_real",
+        op("-", trees.cast(real, value)) if how == "min" else trees.cast(real, value),
+        code,
+    )
+    bits, last = builtins.call(f"as_{signed.name}", value), 8 * real.size - 1
+    flips = op(
+        "|",
+        trees.cast(unsigned, op(">>", bits, last)),
+        op("<<", trees.cast(unsigned, trees.ONE), last),
+    )
+    key = op(
+        "?",
+        op("!=", value, value),
+        trees.cast(unsigned, trees.number(-1)),
+        op("^", trees.cast(unsigned, bits), flips),
+    )
+    return ir.Sequence(tuple(code), trees.cast(ULONG, key))
 
 
 def _subscripts(place: ir.Node, array: ir.Variable) -> tuple[list[ir.Node], list[ir.Node]]:

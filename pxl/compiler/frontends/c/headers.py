@@ -19,6 +19,7 @@ MAX_PARAMETERS = 256
 MAX_AXES = 16
 
 _ROLES = {str(role): role for role in (*SPLIT, Role.WHOLE, Role.SUM, Role.MESSAGE)}
+_ROLES |= {"min": Role.SUM, "max": Role.SUM}
 _QUALIFIERS = {"const", "restrict", "volatile", "global", "constant", "local", "private", "struct"}
 _CALL_OPTIONS = {"out", "tasks", "first_task", "local_size"}
 
@@ -228,7 +229,8 @@ class Outline:
         if role is Role.SCALAR and (stars or extents):
             raise name.error(f"the array '{name.text}' needs a role: in, out, inout, whole or sum")
         element = self.element([word for word in words[:-1] if word.text != "*"], name)
-        parameter = Parameter(name.text, role, element, tuple(extents))
+        how = source.text_at(item.start) if role is Role.SUM else "sum"
+        parameter = Parameter(name.text, role, element, tuple(extents), combination=how)
         if role is Role.MESSAGE and extents:
             raise name.error(f"the message '{name.text}' must be one value; use a record for more")
         if stars != (role in WRITTEN and not extents):

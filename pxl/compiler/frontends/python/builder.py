@@ -92,7 +92,7 @@ class Builder:
         if not isinstance(value, Number):
             return value
         parts = (value.node, value.imag, value.wide)
-        node, imag, wide = (self.held(p, name) if p and p.children else p for p in parts)
+        node, imag, wide = (self.held(p, name) if p and not _is_cheap(p) else p for p in parts)
         linear = value.linear
         if linear is None and value.dtype.kind in "iu" and isinstance(node, ir.Name):
             linear = {node.variable: 1}
@@ -152,3 +152,10 @@ class Builder:
         raise Refusal(
             f"{problem}: use constants, shapes, and arguments that are the same for all tasks"
         )
+
+
+def _is_cheap(node: ir.Node) -> bool:
+    is_length = (
+        isinstance(node, ir.Cast) and node.value.type == types.INDEX and not node.value.children
+    )
+    return is_length or not node.children

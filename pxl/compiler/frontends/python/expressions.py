@@ -28,6 +28,7 @@ from pxl.compiler.frontends.python.values import (
     is_known,
     is_number,
 )
+from pxl.compiler.passes.simplify import is_harmless
 
 OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.Add: (operator.add, np.add),
@@ -52,6 +53,7 @@ OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.Eq: (operator.eq, np.equal),
     ast.NotEq: (operator.ne, np.not_equal),
 }
+_MAX_GUESSED = 8  # statements that are run for a side which may not be taken
 _INSTEAD = {
     "Dict": "use a tuple, or a dict from outside the task",
     "DictComp": "use a loop and an array",
@@ -177,7 +179,12 @@ class Expressions(abc.ABC):
                 raise Refusal(
                     "a variable cannot be set in only one side of this: use an if statement"
                 )
-        if all(is_number(value) and not code for code, value in sides):
+        steps = [step for code, _ in sides for step in code]
+        is_cheap = all(
+            isinstance(s, ir.Declare) and s.value and is_harmless(s.value) for s in steps
+        )
+        if is_cheap and len(steps) <= _MAX_GUESSED and all(is_number(value) for _, value in sides):
+            b.statements += steps
             return scalars.select(b, test, sides[0][1], sides[1][1])
         merge, result = Merge(b, site, ["the value"]), dict[str, Any]()
         for code, value in sides:
