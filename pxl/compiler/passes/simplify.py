@@ -192,7 +192,7 @@ class _Walk:
             ) if index is tested is stepped and index not in trees.changed(node.body):
                 count = trees.constant(ir.Operation("-", (stop, first)), self._sizes)
                 times = room + 1 if count is None else max(count + (sign == "<="), 1)
-            # Intel's compiler may never finish with many copies of a block's last, masked round.
+            # Copies of a block leave one long run of blends, on which Intel's compiler can hang.
             case ir.Loop() | ir.Each():
                 times = room + 1
             case ir.Call(helper=ir.Helper(body=ir.Node() as inlined)):
