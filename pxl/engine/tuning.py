@@ -152,17 +152,19 @@ class _Search:
 
     def _candidates(self, route: Route) -> Iterator[tuple[str, Sequence[int]]]:
         plan, target, settings = self._original.plan, self._cluster.target, self._settings
+        geometry = route.steps[0].program.kernel.geometry
+        has_vectors = geometry is not None and geometry.lanes > 1
         if not settings.team_size and any(
             s.definition.signature.kind == "team task" for s in plan.recipe.stages
         ):
-            geometry = route.steps[0].program.kernel.geometry
-            usual = geometry.team if geometry else 1
+            usual = geometry.members if geometry else 1
             teams = (
                 {1, target.simd, 4 * target.simd}
                 if target.cpu
                 else {usual // 4, usual // 2, usual * 2, usual * 4, 1, 32}
             )
             teams = {team for team in teams if team <= target.max_team}
+            teams |= {1, 8, 16} if has_vectors else set()  # which need no team of the driver's
             yield (
                 "team_size",
                 sorted(teams - {usual, 0}, key=lambda team: abs(math.log2(team / usual))),
@@ -172,7 +174,7 @@ class _Search:
             [
                 size
                 for size in ((8, 64, 1, 512) if target.cpu else (64, 128, 256, 512))
-                if size <= target.max_group
+                if size <= target.max_group and not has_vectors
             ],
         )
         if not settings.batch_size:

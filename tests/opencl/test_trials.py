@@ -7,10 +7,12 @@ import pytest
 STUCK = """
 words = "".join(f"#define W{n + 1} W{n} W{n}\\n" for n in range(48))
 source = "#define W0\\n" + words + '''
-team task f(in float x[N], out float *y) {
+void helper(void) {
 #if PXL_TEAM > 1
     W48
 #endif
+}
+team task f(in float x[N], out float *y) {
     pxl_once *y = x[0];
 }'''
 x = np.ones((8, 4), "f4")

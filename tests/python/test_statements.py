@@ -7,6 +7,7 @@ import math
 import types
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -400,6 +401,28 @@ def test_checks_that_can_be_proved_cost_nothing(length):
         f.infer(np.ones((2, n)), np.ones(3), np.ones(256), np.uint8(1))
     arguments = (np.ones((2, length)), np.ones(3), np.ones(256), np.uint8([1, 2]))
     assert not f.for_call(arguments, {})[0].recipe.can_fail
+
+
+@pytest.mark.parametrize("is_cpu", [True, False])
+def test_a_device_with_no_doubles(driver, monkeypatch, is_cpu):
+    @pxl.task("(n),()->()")
+    def f(x, scale):
+        total = 0.0
+        for value in x:
+            total += value * math.sqrt(scale)
+        return total + (np.zeros(20) + 0.25).sum().astype(np.float32)
+
+    with pxl.sync.open_runtime(device=driver) as runtime:
+        cluster = runtime.clusters[0]
+        target = attrs.evolve(cluster.target, fp64=False, cpu=is_cpu and cluster.kind == "cpu")
+        if cluster.kind == "cpu" and not is_cpu:
+            target = attrs.evolve(target, subgroups=None)
+        monkeypatch.setattr(cluster.device, "target", target)
+        own = f.source(ROWS, 0.1, target=target).partition("<pxl task")[2]
+        assert "double" not in own.replace("pxl_from_double", "")
+        assert_allclose(runtime.map(f)(ROWS, 0.1), ROWS.sum(1) * 0.1**0.5 + 5, rtol=1e-4)
+        with pytest.raises(pxl.BuildError, match="no double precision"):
+            runtime.map(f)(ROWS.astype(float), 0.1)
 
 
 def test_print(program, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from importlib import resources
@@ -20,6 +21,7 @@ from pxl.compiler.extents import is_compiled
 from pxl.compiler.passes.bounds import check_bounds
 from pxl.compiler.passes.checks import add_checks
 from pxl.compiler.passes.effects import Effects
+from pxl.compiler.passes.narrowing import narrow_doubles
 from pxl.compiler.passes.spills import spill_long_arrays
 from pxl.compiler.passes.totals import check_totals
 from pxl.compiler.polynomials import TooComplex
@@ -82,6 +84,8 @@ def generate(
 ) -> Kernel:
     """A geometry `like` that of another reading of the task keeps its team's size."""
     sizes = {task.variables[name]: size for name, size in variant.extents if name in task.variables}
+    if not target.fp64:
+        task = narrow_doubles(task)
     if around.is_checked:
         task = add_checks(task, [name for name, x in variant.layouts if x.form is Form.RAGGED])
     checked = with_checks(task)
@@ -89,24 +93,12 @@ def generate(
     if task is not checked or like:
         variant = attrs.evolve(variant, team=like.team if like and task is checked else 1)
     effects = Effects(task)
-    for shape in (
-        vector_shapes(task, effects, variant, target, sizes) if around.allows_vectors else ()
-    ):
-        try:
-            return _write(
-                task,
-                effects,
-                around,
-                variant,
-                target,
-                sizes,
-                fit(task, effects, variant, target, sizes, shape),
-            )
-        except (Unsuited, TooComplex):
-            pass
-    return _write(
-        task, effects, around, variant, target, sizes, fit(task, effects, variant, target, sizes)
-    )
+    shapes = vector_shapes(task, effects, variant, target, sizes) if around.allows_vectors else ()
+    write = functools.partial(_write, task, effects, around, variant, target, sizes)
+    for shape in shapes:
+        with contextlib.suppress(Unsuited, TooComplex):
+            return write(fit(task, effects, variant, target, sizes, shape))
+    return write(fit(task, effects, variant, target, sizes))
 
 
 def _write(

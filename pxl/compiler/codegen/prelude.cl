@@ -7,6 +7,15 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+/* The nearest float to the double with these bits, for a device that has none. */
+PXL_INLINE float pxl_from_double(ulong bits) {
+    const int exponent = bits >> 52 & 0x7ff;
+    const ulong fraction = bits & (1UL << 52) - 1;
+    const float size = exponent == 0x7ff ? (fraction ? NAN : INFINITY)
+                                         : ldexp((float)(fraction | 1UL << 52), exponent - 1075);
+    return bits >> 63 ? -size : size;
+}
+
 /* A statement for a body that is written with vector types, and so wants a team of one on a CPU. */
 #define PXL_OWN_VECTORS ((void)0)
 

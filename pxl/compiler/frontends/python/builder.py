@@ -39,7 +39,7 @@ class Builder:
     """Makes an array of the host's a hidden argument."""
 
     def __init__(self, lessons: dict[Hashable, Any]) -> None:
-        self.lessons, self.has_learnt = lessons, False
+        self.lessons, self.has_learnt, self.is_too_long = lessons, False, False
         self.statements: list[ir.Node] = []
         self.at = ir.Position()
         """The user's line, also while a function of pxl's own is being inlined there."""
@@ -60,12 +60,16 @@ class Builder:
         if key not in self.lessons or self.lessons[key] != value:
             self.lessons[key], self.has_learnt = value, True
 
-    def emit(self, node: ir.Node) -> None:
+    def count_operation(self) -> None:
         self._count += 1
         if self._count > MAX_STATEMENTS:
+            self.is_too_long = True  # another pass would be no shorter
             raise Refusal(
                 f"this task is over {MAX_STATEMENTS:,} operations, with its calls inlined"
             )
+
+    def emit(self, node: ir.Node) -> None:
+        self.count_operation()
         self.statements.append(attrs.evolve(node, at=self.at))
 
     @contextlib.contextmanager

@@ -128,6 +128,7 @@ class Interpreter(Statements):
             raise Refusal(f"calls may nest {MAX_DEPTH} deep")
         outer = (getattr(self, "frame", frame), getattr(self, "flow", flow), b.is_trusted, b.at)
         self.frame, self.flow, b.is_trusted = frame, flow, is_own
+        b.count_operation()
         self._open.append((frame.function, definition))
         with b.apart() as code:
             if isinstance(definition, ast.Lambda):

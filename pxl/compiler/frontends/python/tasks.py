@@ -94,7 +94,7 @@ def compile_task(
             try:
                 attempt.run(given, values)
             except Refusal as refusal:
-                if not (b.has_learnt or attempt.settle_weak_outputs()):
+                if b.is_too_long or not (b.has_learnt or attempt.settle_weak_outputs()):
                     raise refused(b.at, str(refusal)) from None
             if not (b.has_learnt or attempt.settle_weak_outputs()):
                 return attempt.finish()
