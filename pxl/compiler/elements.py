@@ -72,6 +72,8 @@ def device_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """`dtype` as a device lays it out: native byte order, and fields at C's offsets."""
     if dtype.subdtype:
         return np.dtype((device_dtype(dtype.base), dtype.shape))
+    if dtype.kind in "mM":  # a count of its units, which only a Python task knows what to do with
+        return dtype.newbyteorder("=")
     if not dtype.names:
         return SCALARS[c_name(dtype)]
     formats = [device_dtype(dtype[name]) for name in dtype.names]

@@ -42,10 +42,12 @@ def blank_failed_rows(lane: Lane, job: Job, arrays: list[Any], tasks: NDArray[np
 
 
 def _blank(dtype: np.dtype[Any]) -> NDArray[Any]:
-    """NaN, or zero for a type that has none."""
+    """NaN or NaT, or zero for a type that has none."""
     item = np.zeros((), dtype)
     for name in dtype.names or ():
         item[name] = _blank(dtype[name].base)
     if dtype.kind in "fc":
         item[...] = np.nan if dtype.kind == "f" else complex(np.nan, np.nan)
+    elif dtype.kind in "mM":
+        item[...] = "NaT"
     return item

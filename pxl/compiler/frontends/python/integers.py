@@ -20,6 +20,7 @@ from pxl.compiler.frontends.python.values import (
     c_type,
     fits,
     is_known,
+    limits,
 )
 
 WEAK = Kind(INT64, True)
@@ -128,6 +129,52 @@ def divide(sign: str, left: Any, right: Any, kind: Kind = WEAK) -> Any:
     node = trees.op(sign, *(trees.cast(ctype, as_number(side).node) for side in (left, right)))
     span = (max(low, 0) // most, high // max(least, 1)) if sign == "/" else (0, min(high, most - 1))
     return settled(Number(kind, trees.cast(working_type(kind, span), node), None, span))
+
+
+def floored(sign: str, left: Any, right: Any, kind: Kind) -> Any:
+    """Python's `//` as `/`, or its `%`, where `right` is positive. Each is used more than once."""
+    (low, high), (least, most) = bounds(left), bounds(right)
+    if least == most and least.bit_count() == 1:
+        if sign == "%":
+            return bitwise("&", left, least - 1, kind)
+        return shifted(">>", left, least.bit_length() - 1, kind)
+    ctype = working_type(kind, (low, high), (least, most))
+    a, b = (trees.cast(ctype, as_number(side).node) for side in (left, right))
+    # For a negative `a`, ~a is not negative, and floor(a / b) is ~(~a / b).
+    flip = trees.op(">>", a, 8 * ctype.size - 1)
+    natural = trees.op(sign, trees.op("^", a, flip), b)
+    node, span = trees.op("^", natural, flip), (low // least, max(high // least, high // most))
+    if sign == "%":
+        node, span = trees.op("+", node, trees.op("&", b, flip)), (0, most - 1)
+    return settled(Number(kind, trees.cast(working_type(kind, span), node), None, span))
+
+
+def bitwise(sign: str, left: Any, right: Any, kind: Kind) -> Any:
+    """`&`, `|` or `^`."""
+    natural = [high for low, high in (bounds(left), bounds(right)) if low >= 0]
+    span = limits(kind.dtype)
+    if natural and sign == "&":
+        span = (0, min(natural))
+    elif len(natural) == 2:
+        span = (0, (1 << max(natural).bit_length()) - 1)
+    ctype = working_type(kind, span)
+    node = trees.op(sign, *(trees.cast(ctype, as_number(side).node) for side in (left, right)))
+    return Number(kind, node, None, span)
+
+
+def shifted(sign: str, value: Any, count: Any, kind: Kind) -> Any:
+    """`<<` or `>>`, by fewer places than the dtype has."""
+    work = operator.lshift if sign == "<<" else operator.rshift
+    corners = [work(end, places) for end in bounds(value) for places in bounds(count)]
+    span = (min(corners), max(corners))
+    span = span if fits(span, kind.dtype) else limits(kind.dtype)
+    ctype = working_type(kind, span, bounds(value), (0, 1 << max(bounds(count)[1] - 1, 0)))
+    if sign == "<<":  # C's signed types must not overflow
+        ctype = types.ULONG if ctype.size > 4 else types.UINT
+    node = trees.op(sign, *(trees.cast(ctype, as_number(side).node) for side in (value, count)))
+    if span == limits(kind.dtype):
+        return Number(kind, trees.cast(c_type(kind.dtype), node))
+    return Number(kind, trees.cast(working_type(kind, span), node), None, span)
 
 
 def compare(sign: str, left: Any, right: Any) -> ir.Node | bool:

@@ -108,14 +108,15 @@ def convert(b: Builder, value: Any, to: DType | Kind, may_wrap: bool = False) ->
         return boolean(truth(value), kind.is_weak)
     if given.kind in "mM" and dtype.kind in "mM":
         return b.call(library.FUNCTIONS["in_units"], value, dtype)
+    if dtype == np.float16 and value.kind.is_weak:  # as a constant would be, so that == agrees
+        return Number(kind, typed(b.call(library.FUNCTIONS["to_half"], value)))
     if dtype.kind in "fc":
         imag = (
             cast(ctype, value.imag or as_number(np.float32(0)).node) if dtype.kind == "c" else None
         )
         return Number(kind, cast(ctype, (dtype == FLOAT64 and value.wide) or value.node), imag)
-    if given.kind in "fc":  # a negative one wraps, where C would leave it undefined
-        through = types.INT if ctype.size < 4 else types.LONG if ctype == types.UINT else ctype
-        return Number(kind, cast(ctype, cast(through, value.node)))
+    if given.kind in "fc":
+        return Number(kind, _truncated(b, value.node, ctype))
     if fits(bounds(value), dtype):
         node = cast(types.INT, value.node) if given.kind == "b" else value.node
         return Number(kind, node, None, bounds(value), value.linear)
@@ -126,6 +127,19 @@ def convert(b: Builder, value: Any, to: DType | Kind, may_wrap: bool = False) ->
                 reason = f"OverflowError: the Python integer {{}} does not fit in {dtype}"
                 b.fail(reason, test or None, value.node)
     return Number(kind, cast(ctype, value.node))
+
+
+def _truncated(b: Builder, real: ir.Node, ctype: types.Scalar) -> ir.Node:
+    """C leaves a value that does not fit undefined, and could then drop the check of an index.
+
+    Here it saturates, at 32 bits or 64, and NaN is 0. A negative one wraps around, as in numpy.
+    """
+    if ctype == types.ULONG:
+        real = b.held(real)
+        wrapped = cast(ctype, builtins.call("convert_long_sat", real))
+        return op("?", op("<", real, 0), wrapped, builtins.call("convert_ulong_sat", real))
+    through = "int" if ctype.size < 4 or ctype == types.INT else "long"
+    return cast(ctype, builtins.call(f"convert_{through}_sat", real))
 
 
 def _convert_known(value: Any, kind: Kind, may_wrap: bool) -> Any:
@@ -223,7 +237,7 @@ def _direct(b: Builder, name: str, values: list[Any], result: Kind) -> Any:
     if letters == {"b"} and name in _OF_BOOLS:
         return boolean(op(_OF_BOOLS[name], *(as_number(value).node for value in values)))
     if letters <= set("iu"):
-        return _of_integers(name, values, result)
+        return _of_integers(b, name, values, result)
     nodes = [typed(value) for value in values]
     if letters == {"f"}:
         if sign := (_ARITHMETIC | _COMPARISONS | {"divide": "/", "negative": "-"}).get(name):
@@ -233,41 +247,25 @@ def _direct(b: Builder, name: str, values: list[Any], result: Kind) -> Any:
     return None
 
 
-def _of_integers(name: str, values: list[Any], result: Kind) -> Any:
+def _of_integers(b: Builder, name: str, values: list[Any], result: Kind) -> Any:
     first, last, ctype = values[0], values[-1], c_type(result.dtype)
-    if name in _ARITHMETIC or name == "negative":
-        return integers.arithmetic(
-            _ARITHMETIC.get(name, "-"), 0 if name == "negative" else first, last, result
-        )
+    if name == "negative":
+        return integers.arithmetic("-", 0, first, result)
+    if name in _ARITHMETIC:
+        return integers.arithmetic(_ARITHMETIC[name], first, last, result)
     if name in ("minimum", "maximum", "fmin", "fmax"):
         return integers.extreme(name.removeprefix("f")[:3], first, last, result)
-    if name in ("floor_divide", "remainder") and bounds(first)[0] >= 0 and bounds(last)[0] > 0:
-        return integers.divide("/" if name == "floor_divide" else "%", first, last, result)
+    if name == "absolute" and bounds(first)[0] >= 0:
+        return first
+    if name in ("floor_divide", "remainder") and bounds(last)[0] > 0:
+        sign = "/" if name == "floor_divide" else "%"
+        if bounds(first)[0] >= 0:
+            return integers.divide(sign, first, last, result)
+        return integers.floored(sign, b.let(first), b.let(last), result)
     if name in _BITWISE:
-        spans = [bounds(value) for value in values]
-        natural = [high for low, high in spans if low >= 0]
-        span = (0, min(natural)) if natural and name == "bitwise_and" else None
-        if len(natural) == 2 and not span:
-            span = (0, (1 << max(natural).bit_length()) - 1)
-        ctype = integers.working_type(result, span) if span else ctype
-        node = op(_BITWISE[name], *(cast(ctype, as_number(value).node) for value in values))
-        return Number(result, cast(ctype, node), None, span)
+        return integers.bitwise(_BITWISE[name], first, last, result)
     if name.endswith("_shift") and bounds(last)[0] >= 0 and bounds(last)[1] < 8 * ctype.size:
-        count = as_number(last).node
-        if name == "left_shift":
-            return Number(
-                result,
-                cast(
-                    ctype,
-                    op(
-                        "<<",
-                        cast(types.ULONG if ctype.size > 4 else types.UINT, typed(first)),
-                        count,
-                    ),
-                ),
-            )
-        corners = [end >> shift for end in bounds(first) for shift in bounds(last)]
-        return Number(result, op(">>", typed(first), count), None, (min(corners), max(corners)))
+        return integers.shifted("<<" if name == "left_shift" else ">>", first, last, result)
     return Number(result, cast(ctype, op("~", typed(first)))) if name == "invert" else None
 
 

@@ -34,7 +34,7 @@ def element_for(dtype: DType) -> Element:
     """Not every device has `half`, so those are passed as their bits."""
     if dtype.names:
         dtype = device_dtype(dtype)
-        return Element("record", dtype, c_type=f"pxl_record_{_mangled(dtype)}")
+        return Element("record", dtype, c_type=f"pxl_record_{_mangled(_plain(dtype))}")
     dtype = dtype.newbyteorder("=")
     if dtype.kind in "mM":
         return Element(str(dtype), dtype, c_type="long")
@@ -47,6 +47,8 @@ def _plain(dtype: DType) -> DType:
         return np.dtype((_plain(dtype.base), dtype.shape))
     if dtype.names:
         return np.dtype([(f"f{k}", _plain(dtype[name])) for k, name in enumerate(dtype.names)])
+    if dtype.kind in "mM":
+        return np.dtype("i8")
     return np.dtype("u2") if dtype == np.float16 else dtype
 
 
