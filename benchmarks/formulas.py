@@ -1,5 +1,6 @@
 """Each kernel as users of numpy, CuPy or JAX (`xp`) would write it."""
 
+import functools
 import importlib
 
 import numpy as np
@@ -10,6 +11,8 @@ WINDOW = 16
 TABLE = np.random.default_rng(3).random(4097, np.float32) + 0.5
 SIDE = 5
 STENCIL = np.random.default_rng(4).random((SIDE, SIDE), np.float32)
+STEPS = 100
+DT = 0.01
 
 
 def gelu(xp, x):
@@ -53,9 +56,9 @@ def total(xp, x):
 
 
 def smooth(xp, x):
-    if xp is np:
-        taps = np.array([[0.1, 0], [1, -0.9]], x.dtype)
-        return importlib.import_module("scipy.signal").lfilter(*taps, x)
+    if module := {"numpy": "scipy", "cupy": "cupyx.scipy"}.get(xp.__name__):
+        taps = xp.array([[0.1, 0], [1, -0.9]], x.dtype)
+        return importlib.import_module(f"{module}.signal").lfilter(*taps, x)
 
     def step(level, column):
         level = 0.9 * level + 0.1 * column
@@ -152,3 +155,77 @@ def row_sums(xp, values, offsets):
 
 def hits(xp, x):
     return xp.flatnonzero(x > 1.499)
+
+
+def z_scores(xp, x):
+    centred = x - xp.nanmean(x, axis=-1, keepdims=True)
+    return centred / xp.sqrt(xp.nanmean(centred * centred, axis=-1, keepdims=True))
+
+
+def median(xp, x):
+    """Of an odd number. numpy sorts with vectors, which is faster than its `median`."""
+    if xp.__name__ == "torch":
+        return x.median(-1).values
+    return xp.median(x, axis=-1) if xp.__name__ == "cupy" else xp.sort(x)[..., x.shape[-1] // 2]
+
+
+def median_filter(xp, image):
+    if xp.__name__ == "cupy":
+        whole = importlib.import_module("cupyx.scipy.ndimage").median_filter(image, SIDE)
+        return xp.ascontiguousarray(whole[(slice(SIDE // 2, -(SIDE // 2)),) * 2])
+    height, width = image.shape[0] - SIDE + 1, image.shape[1] - SIDE + 1
+    parts = [image[r : r + height, c : c + width] for r in range(SIDE) for c in range(SIDE)]
+    return median(xp, xp.stack(parts, -1))
+
+
+def quadratic_fit(xp, t, y):
+    powers = xp.stack([xp.ones_like(t), t, t * t], 1)
+    return xp.linalg.solve(powers @ powers.swapaxes(1, 2), powers @ y[..., None])[..., 0]
+
+
+@functools.cache
+def _compiled(torch, step):
+    return torch.compile(step)
+
+
+def _stepped(xp, step, *state):
+    """The state after all the steps. PyTorch would unroll the loop, so it compiles one step."""
+    if xp.__name__ == "jax.numpy":
+        lax = importlib.import_module("jax.lax")
+        return lax.fori_loop(0, STEPS, lambda _, state: step(*state), state)
+    step = _compiled(xp, step) if xp.__name__ == "torch" else step
+    for _ in range(STEPS):
+        state = step(*state)
+    return state
+
+
+def runge_kutta(x, y, z):
+    def slope(x, y, z):
+        return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+    a = slope(x, y, z)
+    b = slope(x + DT / 2 * a[0], y + DT / 2 * a[1], z + DT / 2 * a[2])
+    c = slope(x + DT / 2 * b[0], y + DT / 2 * b[1], z + DT / 2 * b[2])
+    d = slope(x + DT * c[0], y + DT * c[1], z + DT * c[2])
+    return (
+        x + DT / 6 * (a[0] + 2 * b[0] + 2 * c[0] + d[0]),
+        y + DT / 6 * (a[1] + 2 * b[1] + 2 * c[1] + d[1]),
+        z + DT / 6 * (a[2] + 2 * b[2] + 2 * c[2] + d[2]),
+    )
+
+
+def lorenz(xp, start):
+    columns = (start[:, i] * 1 for i in range(3))  # contiguous, as after every later step
+    return xp.stack(_stepped(xp, runge_kutta, *columns), 1)
+
+
+def _orbit(count, x, y, re, im):
+    """A point that has escaped goes back to (2, 2), so that nothing overflows."""
+    inside = x * x + y * y <= 4
+    x, y = (x * x - y * y + re - 2) * inside + 2, (2 * x * y + im - 2) * inside + 2
+    return count + inside, x, y, re, im
+
+
+def mandelbrot(xp, re, im):
+    count = xp.zeros_like(re, dtype=xp.int32)
+    return _stepped(xp, _orbit, count, xp.zeros_like(re), xp.zeros_like(re), re, im)[0]

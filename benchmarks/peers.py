@@ -45,13 +45,14 @@ def on_gpu(workload):
     peers = {"CuPy": with_cupy(workload)} if optional("cupy") else {}
     suits = workload.formula in TORCH and workload.layout in ("", "first use")
     if suits and (torch := optional("torch")):
-
-        def with_torch(inputs, out):
-            y = TORCH[workload.formula](torch, *(torch.from_numpy(x).cuda() for x in inputs))
-            return (y.cpu() if out is None else torch.from_numpy(out).copy_(y)).numpy()
-
-        peers["PyTorch"] = with_torch
+        form = functools.partial(TORCH[workload.formula], torch)
+        peers["PyTorch"] = functools.partial(through_cuda, torch, form)
     return peers
+
+
+def through_cuda(torch, form, inputs, out):
+    y = form(*(torch.from_numpy(x).cuda() for x in inputs))
+    return (y.cpu() if out is None else torch.from_numpy(out).copy_(y)).numpy()
 
 
 def with_cupy(workload):

@@ -92,9 +92,12 @@ def against_the_best(tables):
             case, _, peer = name.partition(" / ")
             if suite == "sweep":
                 ratios.setdefault(case, []).append((_value(cells[2]), f"{case} / {cells[1]}"))
+            elif suite == "python":  # its jobs share their names with the C tasks
+                if case == "geometric mean" and peer == "the best peer":
+                    ratios[suite] = [(_value(cells[0]), f"tasks in Python, {name}")]
             elif cells[0].strip("*").endswith(" x") and peer not in NOT_PEERS:
                 ratios.setdefault(case, []).append((_value(cells[0]), name))
-    kernels = [workload.name for workload in UNLIKE]
+    kernels = ["python", *(workload.name for workload in UNLIKE)]
     return sorted(min(ratios[case]) for case in ratios if case in kernels or CHARTED.search(case))
 
 

@@ -21,9 +21,13 @@ from benchmarks.formulas import (
     hits,
     interpolate,
     layer_norm,
+    lorenz,
+    mandelbrot,
+    median_filter,
     moving_mean,
     nearest,
     option,
+    quadratic_fit,
     rfft,
     row_sums,
     smooth,
@@ -31,6 +35,7 @@ from benchmarks.formulas import (
     stencil,
     three_stages,
     total,
+    z_scores,
 )
 from benchmarks.harness import close_to
 
@@ -42,9 +47,14 @@ BOUND = {
     interpolate: {"table": formulas.TABLE},
     stencil: {"weights": formulas.STENCIL},
 }
-WINDOWS = {moving_mean: (formulas.WINDOW,), stencil: formulas.STENCIL.shape}
+WINDOWS = {
+    moving_mean: (formulas.WINDOW,),
+    stencil: formulas.STENCIL.shape,
+    median_filter: formulas.STENCIL.shape,
+}
+DOUBLES = (haversine, lorenz, mandelbrot, quadratic_fit)
 # Tighter than the rest, so that neither a total with a piece missing nor single precision passes.
-RTOL = {total: 1e-5, haversine: 1e-11}
+RTOL = {total: 1e-5, haversine: 1e-11, lorenz: 1e-9}
 
 
 def _memmap(x):
@@ -103,13 +113,18 @@ class Workload:
     def data(self, nbytes):
         """Inputs of about `nbytes` in all, with a prime number of rows; an output; and a check."""
         rng, items = np.random.default_rng(0), math.prod(self.row)
-        real = np.dtype(np.float64 if self.formula is haversine else np.float32)
+        real = np.dtype(np.float64 if self.formula in DOUBLES else np.float32)
         count = _prime_up_to(nbytes // (real.itemsize * items * self.arity))
         # The rows repeat after a prime number, which keeps the reference cheap.
         period = min(count, next(p for p in (100_003, 1009, 3) if p * items < 4e6))
         seeds = [rng.random((period, *self.row), real) + 0.5 for _ in range(self.arity)]
         if self.formula is collatz:
             seeds = [(seeds[0] ** 8 * 1000).astype(np.int32) + 1]
+        elif self.formula is z_scores:
+            seeds[0][seeds[0] > 1.45] = np.nan
+        elif self.formula is mandelbrot:  # the lines of a picture
+            line, column = np.divmod(np.arange(period), side := math.isqrt(period))
+            seeds = [2.6 * column / side - 2.01, 2.4 * line / side - 1.21]
         if self.layout == "uint16":
             seeds = [(seeds[0] * 1000).astype(np.uint16)]
         inputs = [np.resize(seed, (count, *self.row)) for seed in seeds]
@@ -118,7 +133,7 @@ class Workload:
             inputs.append(np.concatenate([[0], ends[ends < count], [count]]))
         expected = self._answer(seeds, inputs)
         out, arrange = np.ones_like(expected), LAYOUTS.get(self.layout, lambda x: x)
-        atol = 1e-3 if self.formula in (layer_norm, nearest, rfft) else 1e-5 / items
+        atol = 1e-3 if self.formula in (layer_norm, nearest, rfft, z_scores) else 1e-5 / items
         rtol = RTOL.get(self.formula, 2e-3 * (expected.dtype.kind != "i"))
         return (
             [arrange(x) for x in inputs],

@@ -1,14 +1,19 @@
-"""From process start to first result with warm caches, and what tuning gains."""
+"""How soon the first result comes, from C and from Python, and what tuning gains."""
 
 import contextlib
+import inspect
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 import pxl
+from benchmarks import formulas, jobs
 from benchmarks.workloads import TUNED
 
 OURS = """
@@ -26,6 +31,25 @@ def scale(x):
     return y
 assert scale(np.ones(1000, np.float32)).sum() == 3000
 """
+DECORATED = """
+import math, time, numpy as np, {library}
+x = np.linspace(0, 1, 6400, dtype=np.float32).reshape(100, 64)
+began = time.perf_counter()
+{definition}
+y = {name}(x)
+print(time.perf_counter() - began)
+assert np.isclose(y.sum(), {total}, rtol=1e-4)
+"""
+# Of Numba's parallel forms, these compile soonest. A gufunc cannot return its row.
+GUFUNC = '@numba.guvectorize(["f4[:], f4[:]"], "(n)->(n)", target="parallel", cache=True)\n'
+IN_NUMBA = {
+    "gelu": '@numba.vectorize(["f4(f4)"], target="parallel", cache=True)\n{}',
+    "smooth": GUFUNC + "{}",
+    "softmax": "@numba.njit(cache=True)\n{}\nrow = softmax\n"
+    + GUFUNC
+    + "def softmax(x, out):\n    out[:] = row(x)",
+}
+CACHES = ("PXL_CACHE_DIR", "NUMBA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
 def run(bench):
@@ -33,19 +57,50 @@ def run(bench):
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PXL_CACHE_DIR=folder):
         if bench.wants("first result"):
             first_result(bench, Path(folder))
+        for name in IN_NUMBA:
+            if bench.wants(f"{name} in Python"):
+                from_python(bench, Path(folder), name)
         with contextlib.closing(pxl.sync.open_runtime()) as rt:
             for workload in TUNED[: 1 if bench.quick else None]:
                 if bench.wants(name := f"tuning gain, {workload.name}"):
                     tuning(bench, rt, name, workload)
 
 
-def first_result(bench, folder):
-    def starter(name, text):
-        (script := folder / f"start_{name}.py").write_text(text)
-        return lambda: subprocess.run([sys.executable, script], check=True)
+def starter(script, text):
+    """A call that runs the text in a new process, with more variables, and returns its output."""
+    script.write_text(text)
+    return lambda **more: subprocess.check_output([sys.executable, script], env=os.environ | more)
 
-    times = bench.time({"pxl": starter("pxl", OURS), "Numba": starter("numba", NUMBA)}, seconds=2)
-    bench.ratios("start to first result", times.pop("pxl"), times, needed={"Numba": 2})
+
+def starters(folder, texts):
+    return {who: starter(folder / f"start_{who}.py", text) for who, text in texts.items()}
+
+
+def warm_start(bench, name, calls):
+    times = bench.time(calls, seconds=2)
+    bench.ratios(name, times.pop("pxl"), times, needed={"Numba": 2})
+
+
+def first_result(bench, folder):
+    warm_start(bench, "start to first result", starters(folder, {"pxl": OURS, "Numba": NUMBA}))
+
+
+def from_python(bench, folder, name):
+    """Cold, the clock starts at the decorator, and so covers opening the device."""
+    source = inspect.getsource(getattr(jobs, name).py_func)
+    x = np.linspace(0, 1, 6400).reshape(100, 64)
+    total = getattr(formulas, name)(np, x).sum()
+    texts = {"pxl": source, "Numba": IN_NUMBA[name].format(source.partition("\n")[2])}
+    for who, text in texts.items():
+        texts[who] = DECORATED.format(library=who.lower(), definition=text, name=name, total=total)
+    calls, cold = starters(folder, texts), {who: [] for who in texts}
+    warm_start(bench, f"{name} in Python, warm, from process start", calls)
+    for _ in range(1 if bench.quick else 3):
+        for who, call in calls.items():
+            cold[who].append(float(call(**dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)))))
+    times = {who: statistics.median(seconds) for who, seconds in cold.items()}
+    label = f"{name} in Python, cold, from the decorator"
+    bench.ratios(label, times.pop("pxl"), times, needed={"Numba": 1})
 
 
 def tuning(bench, rt, name, workload):
