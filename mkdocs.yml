@@ -7,6 +7,7 @@ nav:
   - index.md
   - tutorial.md
   - Writing functions:
+      - python-tasks.md
       - task-language.md
       - modules.md
       - comprehensions.md

@@ -5,6 +5,7 @@ A wrong argument is a plain `TypeError` or `ValueError`; everything else is an `
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,6 +42,26 @@ class KernelErrors:
         return cls(*map(np.concatenate, columns))
 
 
+class PartialOutputs:
+    """A stopped run's outputs. The parts that no task has written are zeroed at the first look.
+
+    Doing that at once could take longer than a cancellation may.
+    """
+
+    def __init__(self, outputs: Any, unwritten: Iterable[NDArray[Any]] = ()) -> None:
+        self._outputs, self._unwritten, self._lock = outputs, list(unwritten), threading.Lock()
+
+    def get(self) -> Any:
+        with self._lock:
+            while self._unwritten:
+                self._unwritten[-1].view(np.uint8).fill(0)
+                self._unwritten.pop()
+        return self._outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PartialOutputs, (self.get(),)
+
+
 class Error(Exception):
     """The base of pxl's own exceptions."""
 
@@ -53,7 +74,20 @@ class DeviceError(Error):
     """There is no usable driver, or the driver failed."""
 
 
-class TaskError(Error):
+class _Stopped(Error):
+    _outputs: Any
+
+    @property
+    def outputs(self) -> Any:
+        """What the call would have returned. Rows that pxl allocated and no task wrote are zero."""
+        return self._outputs.get() if isinstance(self._outputs, PartialOutputs) else self._outputs
+
+    @outputs.setter
+    def outputs(self, outputs: Any) -> None:
+        self._outputs = outputs
+
+
+class TaskError(_Stopped):
     """Some tasks failed. Their `out` rows are NaN or zero, and other finished rows are good."""
 
     def __init__(
@@ -64,7 +98,7 @@ class TaskError(Error):
         self.outputs = outputs
 
 
-class Cancelled(Error):
+class Cancelled(_Stopped):
     """The run was cancelled. `outputs` holds the rows and sums of the tasks in `done_ranges`."""
 
     def __init__(

@@ -6,6 +6,7 @@ under trio. `<!-- not run -->` on the line before a block leaves it out.
 
 import ast
 import inspect
+import linecache
 import os
 import re
 import subprocess
@@ -34,6 +35,14 @@ def blocks(page):
 
 def run_page(page):
     script = sys.modules["__main__"] = types.ModuleType("__main__")
+
+    # Tasks in Python are compiled from their source, which is the page less its prose.
+    text = page.read_text(encoding="utf-8")
+    lines = ["\n"] * (text.count("\n") + 1)
+    for match in BLOCK.finditer(text):
+        start, code = text.count("\n", 0, match.start("code")), textwrap.dedent(match["code"])
+        lines[start : start + code.count("\n")] = code.splitlines(keepends=True)
+    linecache.cache[str(page)] = (len(text), None, lines, str(page))
 
     async def run_all():
         for code in blocks(page):

@@ -189,6 +189,7 @@ class Binding:
     async def resume(self, earlier: Call) -> Any:
         """Queues a run of the tasks that `earlier` left."""
         await self.face.checkpoint()
+        _ = earlier.outputs  # so that its rows are zeroed now, and not once they have been written
         settings, job, before = self.settings, earlier.job, earlier.ledger
         if self.has_channels and not settings.on_message:
             settings = attrs.evolve(settings, on_message=earlier.settings.on_message)

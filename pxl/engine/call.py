@@ -12,7 +12,7 @@ from pxl.engine.core import Engine
 from pxl.engine.run import Run, Touch
 from pxl.engine.settings import Locality, Settings
 from pxl.engine.sizing import QUEUED_FROM_SECONDS, Sizer, mailbox_capacity, suits_caller
-from pxl.errors import Cancelled
+from pxl.errors import Cancelled, PartialOutputs
 from pxl.functions.failures import task_error
 from pxl.opencl.clusters import Cluster
 from pxl.opencl.drivers import OUT_OF_MEMORY, device_error
@@ -36,6 +36,7 @@ class Call(Run):
 
     __slots__ = (
         "_capacity",
+        "_partial",
         "_ended",
         "engine",
         "is_resumed",
@@ -71,10 +72,11 @@ class Call(Run):
         self.untimed: tuple[Untimed, float] | None = None
         """What its one batch did, and a guess at the kernel's time, if that was not timed."""
         self._capacity = 0
+        self._partial: PartialOutputs | None = None
 
     @property
     def outputs(self) -> Any:
-        return self.job.outputs
+        return self._partial.get() if self._partial else self.job.outputs
 
     @property
     def has_stores(self) -> bool:
@@ -331,6 +333,7 @@ class Call(Run):
         ledger = self.ledger
         status = ledger.end()
         if status is not COMPLETED:
+            self._partial = PartialOutputs(self.job.outputs, self.job.unwritten(ledger.waiting))
             self.error = ledger.error or self._explain()
         if self.untimed and not self.sizers:
             kind, seconds = self.untimed
@@ -346,9 +349,9 @@ class Call(Run):
     def _explain(self) -> Exception:
         ledger, recipe = self.ledger, self.job.plan.recipe
         if ledger.status is not CANCELLED:
-            return task_error(recipe, ledger.kernel_errors, self.outputs)
+            return task_error(recipe, ledger.kernel_errors, self._partial)
         message = (
             f"the run of '{recipe.signature.name}' was cancelled with "
             f"{ledger.done:,} of {ledger.total:,} tasks done"
         )
-        return Cancelled(message, ledger.done_ranges, self.outputs)
+        return Cancelled(message, ledger.done_ranges, self._partial)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -89,6 +89,14 @@ class Job:
         """The host memory that a device could use as it is."""
         arrays = (self.arrays[operand.position] for operand in self.plan.operands)
         return [array for array in arrays if type(array) is np.ndarray]
+
+    def unwritten(self, left: Sequence[range]) -> Iterator[NDArray[Any]]:
+        """These tasks' parts of the outputs that pxl allocated, which may hold older data."""
+        for operand in self.plan.operands:
+            for tasks in left if operand.is_allocated and not operand.reads else ():
+                array = self.given[operand.position]
+                items = (array.values if operand.form is Form.RAGGED else array).reshape(-1)
+                yield items[slice(*self.span(operand, tasks.start, tasks.stop))]
 
     def span(self, operand: Operand, start: int, stop: int) -> tuple[int, int]:
         """The items of `operand` that the tasks from `start` to `stop` use."""

@@ -95,11 +95,11 @@ async def test_an_exception_in_a_running_callback_fails_the_run(rt, callback):
     errors = []
     settings = {"on_message": id, "on_error": lambda run, error: errors.append(error)}
     m = rt.map(MODULE["tell"], batch_size=1, **settings | {callback: fail})
-    run = await m.execute(np.ones(10_000, np.int32))
+    run = await m.execute(np.ones(200_000, np.int32))
     with pytest.raises(Oops) as raised:
         await run.wait()
     assert (run.status, errors) == (Status.FAILED, [raised.value])
-    assert run.progress.done < 10_000
+    assert run.progress.done < 200_000
 
 
 @each_face

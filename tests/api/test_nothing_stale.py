@@ -1,5 +1,7 @@
 """What a task leaves unwritten, and the rows of tasks that fail."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -107,3 +109,21 @@ def test_submit_refuses_a_function_that_would_see_its_batch(rt):
         rt.map(sees).submit(full(4, 8))
     blind = pxl.define("def f(float(B,N) x) -> (y) { y(b,n) = x(b,n) / N }")["f"]
     assert_array_equal(rt.map(blind).submit(full(4, 8)), 2)
+
+
+@pytest.mark.parametrize("count", [3000, 1 << 21])
+def test_the_rows_that_a_stopped_run_never_came_to_are_zero(any_rt, count):
+    m, x = any_rt.map(MODULE["root"], batch_size=count // 100, fail_fast=True), full(count, 49)
+    m(x)  # whose memory the next run may get
+    x[0] = -1
+    run = m.execute(x)
+    with pytest.raises(pxl.TaskError) as caught:
+        run.wait()
+    expected = np.zeros(count)
+    for done in run.done_ranges:
+        expected[done.start : done.stop] = 7
+    assert not expected.all()
+    assert_array_equal(pickle.loads(pickle.dumps(caught.value)).outputs[0][1:], expected[1:])
+    with pytest.raises(pxl.TaskError):
+        run.resume().wait()
+    assert_array_equal(run.outputs[0][1:], 7)
