@@ -1,4 +1,4 @@
-"""Compares many small functions of numbers, all in one task, with what numpy makes of them."""
+"""Compares many small functions of numbers, several to a task, with what numpy makes of them."""
 
 import inspect
 import itertools
@@ -12,6 +12,8 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 REALS = [np.dtype(f"f{size}") for size in (2, 4, 8)]
 COMPLEXES = [np.dtype("c8"), np.dtype("c16")]
 NUMBERS = [np.dtype(bool), *INTEGERS, *REALS, *COMPLEXES]
+PER_TASK = 14
+"""With many more results, a build takes longer than several smaller ones."""
 
 
 def samples(dtype):
@@ -94,9 +96,9 @@ def differences(got, wanted, ulps):
 
 def check(rt, functions, *arguments, ulps=16, dtype=None):
     """With no `ulps`, zeros must have their signs. A real result has numpy's dtype, or `dtype`."""
-    assert len(functions) > 1
-    results = rt.map(together(tuple(functions), len(arguments)))(*arguments)
-    problems = []
+    results, problems, count = [], [], -(-len(functions) // PER_TASK)
+    for part in np.array_split(functions, count):
+        results += rt.map(together(tuple(part), len(arguments)))(*arguments)
     for function, got in zip(functions, results, strict=True):
         wanted, rows = expected(function, arguments)
         name = function.__name__

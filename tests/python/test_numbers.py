@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from reference import (
     COMPLEXES,
-    INTEGERS,
     NUMBERS,
     REALS,
     accepts,
@@ -105,7 +104,9 @@ def test_division_of_reals(rt, dtype):
 )
 def test_mixed_dtypes(rt, pair):
     one, other = (samples(dtype)[::2] for dtype in pair.split())
-    check_accepted(rt, [*BINARY, np.float_power][: -1 if "c" in pair else None], *crossed(one, other))
+    check_accepted(
+        rt, [*BINARY, np.float_power][: -1 if "c" in pair else None], *crossed(one, other)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u8", "i8", "f2", "f4", "c8"])
@@ -176,7 +177,9 @@ def test_conversions(rt, dtype):
     values = samples(dtype)
     if values.dtype.kind in "fc":  # beyond an integer's range, numpy's result is the machine's
         values = values[abs(values) < 100]
-    functions = [lambda a, to=to: a.astype(to) for to in NUMBERS if to.kind != "u" or dtype[0] in "iu"]
+    functions = [
+        lambda a, to=to: a.astype(to) for to in NUMBERS if to.kind != "u" or dtype[0] in "iu"
+    ]
     check(rt, [*functions, complex, bool, lambda a: int(a.real), lambda a: float(a.real)], values)
 
 
@@ -233,7 +236,9 @@ def test_math(rt, dtype):
         lambda a, b: math.ldexp(a, 3),
     ]
     values = samples(dtype)
-    check(rt, functions, *crossed(values, values[::3]), ulps=64, dtype="f4" if dtype == "f4" else None)
+    check(
+        rt, functions, *crossed(values, values[::3]), ulps=64, dtype="f4" if dtype == "f4" else None
+    )
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
@@ -268,7 +273,24 @@ def test_functions_of_pythons_integers(rt):
         lambda a, b: operator.contains((1, 2, 33), b),
     ]
     large = [2**63 - 1, 3037000499**2, 3037000499**2 - 1, -(2**62)]
-    check(rt, functions, *crossed(np.array([0, 1, -12, 18, 66, *large]), np.array([0, 1, 2, 8, 33])))
+    check(
+        rt, functions, *crossed(np.array([0, 1, -12, 18, 66, *large]), np.array([0, 1, 2, 8, 33]))
+    )
+
+
+def test_pythons_integers_can_hash_in_64_bits(rt):
+    @pxl.task("(n)->(),(),()")
+    def hashed(row):
+        total = 0xCBF29CE484222325
+        for byte in row:
+            total = (total ^ int(byte)) * 0x9E3779B97F4A7C15 & 2**64 - 1
+            total ^= total >> 29
+        small = int(np.uint64(row[0]))
+        return total, small - 300, -1 if small > 100 else small
+
+    rows = np.arange(200, dtype="u1").reshape(20, 10)
+    got = zip(*(result.tolist() for result in rt.map(hashed)(rows)), strict=True)
+    assert list(got) == [hashed.py_func(row) for row in rows]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

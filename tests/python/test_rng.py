@@ -94,7 +94,7 @@ def test_distributions_of_reals(rt):
     cdfs = [lambda x: x] * 2 + [normal_cdf] * 2
     cdfs += [lambda x: normal_cdf((x - 3) / 2), lambda x: (x + 1) / 5, lambda x: 1 - np.exp(-x / 5)]
     assert all(map(is_distributed, results, cdfs))
-    # Neither a task's draws, nor neighbouring tasks, nor neighbouring seeds have anything in common.
+    # A task's draws, neighbouring tasks and neighbouring seeds are all unrelated.
     others = [np.roll(results[0], 1), rt.map(draws)(np.full(COUNT, 2))[0]]
     assert abs(np.corrcoef([*results, *others]) - np.eye(9)).max() < 5 / COUNT**0.5
 

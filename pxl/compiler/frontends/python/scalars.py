@@ -17,6 +17,7 @@ from pxl.compiler.frontends.python.values import (
     FLOAT32,
     FLOAT64,
     INT64,
+    UINT64,
     DType,
     Kind,
     Number,
@@ -156,6 +157,8 @@ def _convert_known(value: Any, kind: Kind, may_wrap: bool) -> Any:
 
 def select(b: Builder, test: ir.Node | bool, one: Any, other: Any, kind: Kind | None = None) -> Any:
     kind = kind or joined(kind_of(one), kind_of(other))
+    if kind == Kind(UINT64, True) and min(bounds(one)[0], bounds(other)[0]) < 0:
+        kind = integers.WEAK
     if isinstance(test, bool):
         return convert(b, one if test else other, kind)
     x, y = (as_number(convert(b, side, kind, may_wrap=True)) for side in (one, other))
@@ -194,6 +197,9 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Any], is_operator: bool 
         return boolean(integers.compare(_COMPARISONS[name], *map(b.let, values)), is_weak)
     if name in _LOGICAL:
         return boolean(op(_LOGICAL[name], *(as_number(boolean(truth(v))).node for v in values)))
+    if is_weak and joined(*kinds).dtype == UINT64 and name != "divide":
+        kinds = [_for_huge(name, values)] * len(values)
+        values = [convert(b, value, kinds[0], may_wrap=True) for value in values]
     loop = loop_kinds(ufunc, kinds, is_operator)
     if name == "power" and is_weak and not isinstance(values[1], Number) and values[1].real < 0:
         loop = [joined(kind, Kind(FLOAT64, True)) for kind in loop]  # to Python, 2 ** -1 is 0.5
@@ -209,6 +215,16 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Any], is_operator: bool 
         wide = op(_ARITHMETIC[name], wide, as_number(convert(b, values[1], FLOAT64)).node)
         return Number(loop[-1], cast(types.FLOAT, wide), wide=wide)
     return result
+
+
+def _for_huge(name: str, values: Sequence[Any]) -> Kind:
+    """For Python integers, of which one may need all 64 bits.
+
+    Either kind gives a sum or a product the right low bits, so a hash that masks them is exact.
+    """
+    is_natural = all(bounds(value)[0] >= 0 for value in values)
+    is_unsigned = is_natural and name not in ("subtract", "negative", "invert")
+    return Kind(UINT64 if is_unsigned or name == "bitwise_and" else INT64, True)
 
 
 def _from_library(b: Builder, name: str, values: list[Any]) -> Any:

@@ -64,7 +64,8 @@ def _mangled(dtype: DType) -> str:
 def type_definition(element: Element) -> str:
     """For a record. Fused tasks may each have it."""
     name = element.c_type
-    return f"#ifndef {name}\n#define {name} {name}\ntypedef {declaration(name, _plain(element.dtype), {})};\n#endif\n"
+    struct = declaration(name, _plain(element.dtype), {})
+    return f"#ifndef {name}\n#define {name} {name}\ntypedef {struct};\n#endif\n"
 
 
 def type_of(element: Element) -> types.Type:
@@ -84,7 +85,7 @@ def place(variable: ir.Variable, at: Indices) -> ir.Node:
         variable,
         *(
             trees.cast(types.LONG, n)
-            if is_huge or n.type not in trees.SIGNED and n.type != types.UCHAR
+            if is_huge or (n.type not in trees.SIGNED and n.type != types.UCHAR)
             else n
             for n in nodes
         ),
@@ -130,7 +131,7 @@ def load(b: Builder, dtype: DType, places: list[ir.Node]) -> Any:
     nodes = [part if isinstance(part, ir.Name) else b.held(part) for part in places]
     if dtype == np.float16 and nodes[0].type == _HALF_BITS:
         value = b.call(library.FUNCTIONS["from_half_bits"], Number(Kind(np.dtype("u2")), nodes[0]))
-        return Number(Kind(dtype), value.node)
+        return b.let(Number(Kind(dtype), value.node))
     return b.let(Number(Kind(dtype), *nodes))  # type: ignore[arg-type]
 
 

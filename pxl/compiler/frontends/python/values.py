@@ -13,7 +13,7 @@ from pxl.compiler import ir, trees, types
 
 DType: TypeAlias = np.dtype[Any]
 
-BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i8", "f4", "f8"))
+BOOL, INT64, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i8", "u8", "f4", "f8"))
 PYTHON_TYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype("c16")}
 
 
@@ -83,7 +83,7 @@ class Array:
     buffer: Buffer | None = None
     """Set if it is a view of this."""
     sources: frozenset[tuple[Buffer, Array | None]] = frozenset()
-    """What else it reads, each with the view, if it takes only that view's element of its own index."""
+    """What else it reads, each with the view, if it takes just that view's element at its index."""
     cost: int = 0
     is_scattered: bool = False
     """Whether two of its elements may be in the same place."""
@@ -172,6 +172,8 @@ def kind_of(value: Any) -> Kind:
         value = value.array
     if isinstance(value, Array | Record | np.generic) and value.dtype.kind not in "SUO":
         return Kind(value.dtype)
+    if isinstance(value, int) and value >= 2**63:
+        return Kind(UINT64, True)
     for kind, dtype in PYTHON_TYPES.items():
         if isinstance(value, kind):
             return Kind(dtype, True)
@@ -180,6 +182,8 @@ def kind_of(value: Any) -> Kind:
 
 def joined(*kinds: Kind) -> Kind:
     """One that can stand for any of them."""
+    if Kind(UINT64, True) in kinds and all(k.is_weak and k.dtype.kind in "biu" for k in kinds):
+        return Kind(UINT64, True)
     try:
         return Kind(np.result_type(*(k.operand for k in kinds)), all(k.is_weak for k in kinds))
     except TypeError:
@@ -201,7 +205,8 @@ def describe(value: Any) -> str:
 
 
 def spelled(shape: Shape) -> str:
-    return f"({', '.join(str(n) if isinstance(n, int) else 'n' for n in shape)}{',' * (len(shape) == 1)})"
+    sizes = ", ".join(str(n) if isinstance(n, int) else "n" for n in shape)
+    return f"({sizes},)" if len(shape) == 1 else f"({sizes})"
 
 
 def c_type(dtype: DType) -> types.Scalar:
@@ -264,7 +269,6 @@ def as_number(value: Any) -> Number:
             if whole > 0
             else ir.Literal("LONG_MIN", whole, types.LONG)
         )
-        kind = kind if whole < 0 else Kind(np.dtype("u8"), kind.is_weak)
     return Number(kind, node, None, (whole, whole), {None: whole})
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pxl.compiler.frontends.python.library import ufunc
-from pxl.compiler.frontends.python.library.conversions import from_half_bits, half_bits
+from pxl.compiler.frontends.python.library.conversions import from_half_bits, half_bits, to_half
 from pxl.compiler.frontends.python.library.intrinsics import bits, opencl
 
 
@@ -112,8 +112,9 @@ def nextafter(a: Any, b: Any) -> Any:
     if a.dtype != np.float16:
         return opencl("nextafter", a, b)
     word = half_bits(np.float32(a))
+    a, b = from_half_bits(word), to_half(b)
     word = word + 1 if (a < b) == (a > 0) else word - 1
-    step = np.copysign(2.0**-24, np.float32(b))
+    step = np.copysign(2.0**-24, b)
     moved = from_half_bits(word)
     return a + b if np.isnan(a) | np.isnan(b) else a if a == b else step if a == 0 else moved
 
@@ -122,7 +123,10 @@ def nextafter(a: Any, b: Any) -> Any:
 def spacing(a: Any) -> Any:
     # numpy steps away from zero, but upwards for a float16.
     end = a.dtype.type(np.inf)
-    step = nextafter(a, end if a.dtype == np.float16 else -end if a < 0 else end) - a
+    if a.dtype == np.float16:
+        step = nextafter(a, end) - to_half(a)
+    else:
+        step = nextafter(a, -end if a < 0 else end) - a
     return np.nan if np.isinf(a) else step
 
 
