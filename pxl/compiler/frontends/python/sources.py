@@ -1,6 +1,7 @@
 """Finds a function's syntax tree, and the things outside it that it uses."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
@@ -105,7 +106,8 @@ def _is_source_of(node: Definition, code: types.CodeType) -> bool:
         return True  # pytest has rewritten its assertions
     statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
     try:
-        module = compile(ast.Module([statement], []), "", "exec", dont_inherit=True)
+        flags = code.co_flags & __future__.annotations.compiler_flag
+        module = compile(ast.Module([statement], []), "", "exec", flags, dont_inherit=True)
     except SyntaxError:  # it has `nonlocal`, which is refused later
         return True
     own = [
