@@ -329,7 +329,8 @@ class Statements(Expressions):
     def _on_Assert(self, node: ast.Assert) -> bool:
         if (test := self.test(node.test)) is not True:
             with self.b.when(trees.op("!", test or trees.ZERO)):
-                self._fail("AssertionError", node.msg or ast.Constant(ast.unparse(node.test)))
+                source = ast.copy_location(ast.Constant(ast.unparse(node.test)), node)
+                self._fail("AssertionError", node.msg or source)
         return True
 
     def _fail(self, kind: str, message: ast.expr | None) -> None:
