@@ -68,7 +68,7 @@ def test_functions_of_two_numbers(rt, dtype):
     if dtype.kind == "f":
         functions += named(np, "arctan2 hypot logaddexp logaddexp2 heaviside isclose")
     if dtype.kind in "fc":
-        functions += [np.power, lambda a, b: np.reciprocal(a)]
+        functions += [operator.pow, lambda a, b: np.reciprocal(a)]
     check_accepted(rt, functions, *crossed(values, values), ulps=32)
 
 
@@ -147,6 +147,7 @@ def test_constants_take_the_dtype_of_what_they_meet(rt, dtype):
         lambda a: np.nan_to_num(a, nan=3, posinf=4),
         lambda a: np.angle(a, deg=True),
         lambda a: a.item(),
+        lambda a: complex(a, a),
         lambda a: bool(a),
         lambda a: not a,
     ]
@@ -164,7 +165,7 @@ def test_python_numbers_as_arguments_stay_weak(rt, dtype, scalar):
         lambda a, b: a + math.floor(b),
         lambda a, b: a + math.sqrt(abs(b)),
         lambda a, b: a + np.abs(b),
-        lambda a, b: a + max(b, 1),
+        lambda a, b: a + max(b, b * b),
         lambda a, b: a + pow(b, 2),
         lambda a, b: a + operator.neg(b),
     ]
@@ -291,6 +292,15 @@ def test_pythons_integers_can_hash_in_64_bits(rt):
     rows = np.arange(200, dtype="u1").reshape(20, 10)
     got = zip(*(result.tolist() for result in rt.map(hashed)(rows)), strict=True)
     assert list(got) == [hashed.py_func(row) for row in rows]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u8"])
+def test_min_and_max_take_python_integers_beyond_a_dtype(rt, dtype):
+    ends = pxl.task("(),()->(),()")(lambda a, n: (min(a, int(n)), max(int(n), a)))
+    a, n = crossed(samples(dtype), np.array([-(2**40), -1, 5, 300, 2**40]))
+    pairs = list(zip(a.tolist(), n.tolist(), strict=True))
+    least, most = rt.map(ends)(a, n)
+    assert (least.tolist(), most.tolist()) == (list(map(min, pairs)), list(map(max, pairs)))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

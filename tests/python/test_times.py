@@ -63,6 +63,8 @@ def test_two_spans(rt):
         lambda a, b: a / 0,
         lambda a, b: a / 2.5,
         lambda a, b: a > 0,
+        lambda a, b: np.timedelta64(int(a > b), "D") + np.datetime64(int(a < b), "h"),
+        lambda a, b: np.timedelta64(a, "m"),
         lambda a, b: bool(a),
         lambda a, b: np.datetime64("2020-02-28") + b,
     ]

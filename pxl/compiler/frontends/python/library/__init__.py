@@ -24,13 +24,18 @@ METHODS: dict[str, Any] = {}
 ON_HOST: list[Any] = []
 """Plain Python, which runs while a task is being compiled."""
 
-_OF_NUMBERS = ("whole_numbers", "complex", "elementwise", "maths", "times", "random")
 _STANDS_FOR: dict[Any, Any] = {}
 _UFUNCS: dict[tuple[str, str], Any] = {}
 _MODULES = (
     "conversions",
     "ufuncs",
+    "whole_numbers",
+    "complex",
+    "elementwise",
     "python",
+    "maths",
+    "times",
+    "random",
     "shapes",
     "making",
     "statistics",
@@ -76,7 +81,7 @@ def _entering(table: dict[Any, Any], keys: Any) -> Callable[[F], F]:
 
 @functools.cache
 def load() -> None:
-    for name in (*_OF_NUMBERS, *_MODULES):
+    for name in _MODULES:
         importlib.import_module(f"{__name__}.{name}")
 
 

@@ -151,30 +151,6 @@ def fix(x: Any) -> Any:
     return np.trunc(x)
 
 
-@method("item")
-def item(a: Any) -> Any:
-    if a.dtype.kind not in "biufc":
-        raise Unsupported("only a number has an item in a task: use the value as it is")
-    if isinstance(a, np.ndarray):
-        if a.size != 1:
-            raise ValueError("only an array of one element has an item")
-        a = np.ravel(a)[0]
-    kind = a.dtype.kind
-    return (
-        bool(a)
-        if kind == "b"
-        else int(a)
-        if kind in "iu"
-        else float(a)
-        if kind == "f"
-        else as_complex(a)
-    )
-
-
-def as_complex(a: Any) -> Any:
-    return complex(a.real, a.imag)
-
-
 @method("is_integer")
 def is_integer(a: Any) -> Any:
     return bool(np.isfinite(a) & (np.floor(a) == a))

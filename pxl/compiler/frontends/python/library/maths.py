@@ -46,7 +46,9 @@ def _integers(*values: Any) -> Any:
 
 def _result(y: Any) -> Any:
     """One of Python's own numbers, unless that would be more precise."""
-    return y if y.dtype in _SINGLE else y.item()
+    if y.dtype in _SINGLE:
+        return y
+    return bool(y) if y.dtype.kind == "b" else float(y) if y.dtype.kind == "f" else complex(y)
 
 
 def _through(ufunc: Any, converted: Any) -> Any:

@@ -110,19 +110,3 @@ def rounded(number: Any, ndigits: Any = None) -> Any:
     )
     result = whole / scale if ndigits >= 0 else whole * scale
     return float(result if abs(scaled) < 2.0**53 else value)
-
-
-@stands_for(all)
-def all_of(items: Any) -> Any:
-    found = True
-    for item in items:
-        found = found & bool(item)
-    return found
-
-
-@stands_for(any)
-def any_of(items: Any) -> Any:
-    found = False
-    for item in items:
-        found = found | bool(item)
-    return found

@@ -70,8 +70,8 @@ def logaddexp(a: Any, b: Any) -> Any:
 
 @ufunc("f", "logaddexp2")
 def logaddexp2(a: Any, b: Any) -> Any:
-    gap = 0 if a == b else np.abs(a - b)
-    return (a if a > b else b) + np.log1p(np.exp2(-gap)) * math.log2(math.e)
+    more = np.log1p(np.exp2(-np.abs(a - b))) * math.log2(math.e)
+    return (a if a > b else b) + (1 if a == b else more)
 
 
 @ufunc("f", "deg2rad", "radians")

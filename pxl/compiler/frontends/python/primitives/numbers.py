@@ -23,14 +23,19 @@ from pxl.compiler.frontends.python.expressions import on_host
 from pxl.compiler.frontends.python.library import intrinsics
 from pxl.compiler.frontends.python.primitives.table import TABLE, as_dtype, stands_for
 from pxl.compiler.frontends.python.values import (
+    INT64,
     PYTHON_TYPES,
+    UINT64,
     Array,
     Kind,
     Number,
     Object,
     Refusal,
     Selection,
+    as_number,
+    bounds,
     c_type,
+    fits,
     is_known,
     is_number,
     joined,
@@ -69,8 +74,22 @@ def astype(b: Builder, x: Any, dtype: Any, copy: bool = True) -> Any:
     return arrays.elementwise(b, lambda v: scalars.convert(b, v, to, may_wrap=True), [x])
 
 
+def _time(kind: type, b: Builder, value: Any, unit: Any = "generic") -> Any:
+    if kind_of(value).dtype.kind not in "iumM" or not is_number(value):
+        raise Refusal(f"{kind.__name__} takes one integer or one time: convert with int()")
+    if unit == "generic" and kind_of(value).dtype.kind in "mM":
+        return value
+    return astype(b, value, on_host(kind, "NaT", b.known(unit, "a unit")).dtype)
+
+
+TABLE[np.datetime64] = functools.partial(_time, np.datetime64)
+
+
 @functools.cache
 def converter(kind: type) -> Callable[..., Any]:
+    if kind is np.timedelta64:
+        return functools.partial(_time, kind)
+
     def convert(b: Builder, value: Any) -> Any:
         is_python = is_number(value) and kind_of(value).is_weak and kind is not np.float16
         return scalars.convert(b, value, np.dtype(kind)) if is_python else astype(b, value, kind)
@@ -84,10 +103,9 @@ def _python_number(kind: type) -> Callable[..., Any]:
             value = value.get([0] * len(value.shape))
         if is_number(value) and kind_of(value).dtype.kind == "c" and kind is not bool:
             raise Refusal(f"a complex number is no {kind.__name__}: take .real or abs first")
-        is_huge = kind is int and is_number(value) and kind_of(value).dtype == np.uint64
-        return scalars.convert(
-            b, value, Kind(np.dtype("u8") if is_huge else PYTHON_TYPES[kind], True), True
-        )
+        is_integer = kind is int and is_number(value) and kind_of(value).dtype.kind == "u"
+        dtype = UINT64 if is_integer and not fits(bounds(value), INT64) else PYTHON_TYPES[kind]
+        return scalars.convert(b, value, Kind(dtype, True), may_wrap=True)
 
     return convert
 
@@ -95,11 +113,20 @@ def _python_number(kind: type) -> Callable[..., Any]:
 TABLE.update({kind: _python_number(kind) for kind in (bool, int, float)})
 
 
+def _part(value: Any, name: str) -> Any:
+    return views.part(as_number(value), name)
+
+
 @stands_for(complex)
 def _complex(b: Builder, real: Any, imag: Any = 0.0) -> Any:
-    if "c" in (kind_of(real).dtype.kind, kind_of(imag).dtype.kind):
-        return arrays.ufunc(b, np.add, [real, arrays.ufunc(b, np.multiply, [imag, 1j], True)], True)
-    pair = _pair(b, *(scalars.convert(b, part, np.dtype(float)) for part in (real, imag)))
+    one, other = (b.let(scalars.convert(b, part, PYTHON_TYPES[complex])) for part in (real, imag))
+    x, y = _part(one, "real"), _part(other, "real")
+    if kind_of(imag).dtype.kind == "c":
+        x = arrays.ufunc(b, np.subtract, [x, _part(other, "imag")])
+    if kind_of(real).dtype.kind == "c":
+        is_alone = is_known(imag) and imag == 0  # adding that would lose the sign of a zero
+        y = _part(one, "imag") if is_alone else arrays.ufunc(b, np.add, [y, _part(one, "imag")])
+    pair = _pair(b, x, y)
     return attrs.evolve(pair, kind=Kind(pair.dtype, True))
 
 
@@ -180,6 +207,21 @@ def _where(b: Builder, condition: Any, x: Any = None, y: Any = None) -> Any:
     )
 
 
+def _extreme_integer(b: Builder, name: str, one: Any, other: Any, kind: Kind) -> Any:
+    """Python gives one of the two as it is, so a Python integer need not fit the other's dtype."""
+    spans = bounds(one), bounds(other)
+    if not all(fits(span, INT64) for span in spans) and min(spans)[0] < 0:
+        wins = integers.compare("<" if name == "min" else ">", other, one)
+        return scalars.select(
+            b, wins, other, one, Kind(INT64 if name == "min" else UINT64, kind.is_weak)
+        )
+    wide = Kind(INT64 if all(fits(span, INT64) for span in spans) else UINT64, kind.is_weak)
+    best = integers.extreme(
+        name, one, other, kind if all(fits(span, kind.dtype) for span in spans) else wide
+    )
+    return scalars.convert(b, best, kind if fits(bounds(best), kind.dtype) else wide)
+
+
 def _extreme(name: str) -> Callable[..., Any]:
     def choose(b: Builder, first: Any, *others: Any) -> Any:
         """As in Python, a later value wins only if it compares as better. So a first NaN stays."""
@@ -191,13 +233,7 @@ def _extreme(name: str) -> Callable[..., Any]:
                 raise Refusal(f"{name} takes numbers: for arrays, use np.{name}imum")
             best, value, kind = b.let(best), b.let(value), joined(kind_of(best), kind_of(value))
             if kind.dtype.kind in "iu":
-                best = scalars.convert(
-                    b,
-                    integers.extreme(
-                        name, best, value, joined(kind, integers.WEAK if kind.is_weak else kind)
-                    ),
-                    kind,
-                )
+                best = _extreme_integer(b, name, best, value, kind)
             else:
                 wins = arrays.ufunc(
                     b, np.less if name == "min" else np.greater, [value, best], True
