@@ -11,8 +11,9 @@ import functools
 import inspect
 import linecache
 import types
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from pxl.compiler.frontends.python.values import Refusal
 
@@ -42,13 +43,95 @@ def library_of(thing: Any) -> str | None:
     return root if (root := str(name).partition(".")[0]) in LIBRARIES else None
 
 
+class Excerpt(NamedTuple):
+    """The text of one function, and where it starts."""
+
+    file: str
+    line: int
+    text: str
+
+
+class _Found(NamedTuple):
+    code: types.CodeType
+    definition: Definition
+    excerpt: Excerpt
+    companions: Sequence[Excerpt] = ()
+    """All that came in the same snapshot, if it came in one."""
+
+
+_found: weakref.WeakKeyDictionary[types.FunctionType, _Found] = weakref.WeakKeyDictionary()
+"""A function keeps working after its file is edited, or its doctest has ended."""
+
+
 def definition_of(function: types.FunctionType) -> Definition:
+    return _find(function).definition
+
+
+def excerpt_of(function: types.FunctionType) -> Excerpt:
+    return _find(function).excerpt
+
+
+def remember(
+    function: types.FunctionType,
+    definition: Definition,
+    excerpt: Excerpt,
+    companions: Sequence[Excerpt],
+) -> None:
+    """For a function whose file is not here."""
+    _found[function] = _Found(function.__code__, definition, excerpt, companions)
+
+
+def line_at(file: str, line: int, task: types.FunctionType | None = None) -> str:
+    """For an error in a task or its helpers. The file of that name may by now be another."""
+    found = _found.get(task) if task else None
+    for excerpt in (found.excerpt, *found.companions) if found else ():
+        lines = excerpt.text.split("\n")
+        if excerpt.file == file and 0 <= line - excerpt.line < len(lines):
+            return lines[line - excerpt.line].strip()
+    return linecache.getline(file, line).strip()
+
+
+def compile_excerpt(excerpt: Excerpt) -> tuple[Definition, types.CodeType]:
+    """Runs nothing. In the code, the variables of enclosing functions are globals."""
+    file, line, text = excerpt
+    is_lambda = text.startswith("lambda")
+    # Both forms add a line in front. Neither minds how the text is indented.
+    before = "if 1:\n" if text[:1].isspace() else "\n"
+    tree = ast.parse(f"(\n{text})" if is_lambda else before + text, file)
+    ast.increment_lineno(tree, line - 2)
+    definition = next(n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda))
+    flags = __future__.annotations.compiler_flag
+    module = compile(_alone(definition), file, "exec", flags, dont_inherit=True, optimize=0)
+    name = getattr(definition, "name", "<lambda>")
+    return definition, [c for c in module.co_consts if getattr(c, "co_name", None) == name][-1]
+
+
+def outer_names(code: types.CodeType) -> list[str]:
+    steps = (step for inner in _codes(code) for step in dis.get_instructions(inner))
+    return sorted({step.argval for step in steps if step.opname == "LOAD_GLOBAL"})
+
+
+def _alone(node: Definition) -> ast.Module:
+    statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
+    return ast.Module([statement], [])
+
+
+def _find(function: types.FunctionType) -> _Found:
     code = function.__code__
-    return _definition(
-        code,
-        code.co_filename,
-        "".join(linecache.getlines(code.co_filename, function.__globals__)) or _source(code),
-    )
+    if (found := _found.get(function)) is None or found.code is not code:
+        file = code.co_filename
+        text = "".join(linecache.getlines(file, function.__globals__)) or _source(code)
+        try:
+            node = _definition(code, file, text)
+        except Refusal:  # the lines may be from before the file was edited and loaded again
+            linecache.checkcache(file)
+            text = "".join(linecache.getlines(file, function.__globals__)) or text
+            node = _definition(code, file, text)
+        own = "\n".join(text.split("\n")[code.co_firstlineno - 1 : node.end_lineno])
+        if isinstance(node, ast.Lambda):
+            own = ast.get_source_segment(text, node) or own
+        found = _found[function] = _Found(code, node, Excerpt(file, code.co_firstlineno, own))
+    return found
 
 
 def _source(code: types.CodeType) -> str:
@@ -104,10 +187,9 @@ def _is_source_of(node: Definition, code: types.CodeType) -> bool:
         for name in (*inner.co_names, *inner.co_varnames)
     ):
         return True  # pytest has rewritten its assertions
-    statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
     try:
         flags = code.co_flags & __future__.annotations.compiler_flag
-        module = compile(ast.Module([statement], []), "", "exec", flags, dont_inherit=True)
+        module = compile(_alone(node), "", "exec", flags, dont_inherit=True)
     except SyntaxError:  # it has `nonlocal`, which is refused later
         return True
     own = [
@@ -193,10 +275,8 @@ def _contents(cell: Any) -> Any:
 
 
 def _is_equal(one: Any, other: Any) -> bool:
-    if (
-        isinstance(one, int | float | complex | str)
-        or hasattr(type(one), "itemsize")
-        and not getattr(one, "shape", ())
+    if isinstance(one, int | float | complex | str) or (
+        hasattr(type(one), "itemsize") and not getattr(one, "shape", ())
     ):
         return repr(one) == repr(other)
     return isinstance(one, types.MethodType) and one == other

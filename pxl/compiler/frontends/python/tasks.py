@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -95,7 +94,7 @@ def compile_task(
                 attempt.run(given, values)
             except Refusal as refusal:
                 if b.is_too_long or not (b.has_learnt or attempt.settle_weak_outputs()):
-                    raise refused(b.at, str(refusal)) from None
+                    raise refused(b.at, str(refusal), declaration.function) from None
             if not (b.has_learnt or attempt.settle_weak_outputs()):
                 return attempt.finish()
     raise refused(
@@ -103,8 +102,8 @@ def compile_task(
     )
 
 
-def refused(at: ir.Position, message: str) -> BuildError:
-    line = linecache.getline(at.file, at.line).strip()
+def refused(at: ir.Position, message: str, function: Any = None) -> BuildError:
+    line = sources.line_at(at.file, at.line, function)
     return at.error(f"{message}\n    {line}" if line else message)
 
 
