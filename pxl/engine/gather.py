@@ -165,7 +165,10 @@ class Group(Call):
 
 
 class Gatherer:
-    """For one Map and one set of types. While callers wait for room it is a `Feed`, for `cancel` to find."""
+    """For one Map and one set of types.
+
+    While callers wait for room it is a `Feed`, for `cancel` to find.
+    """
 
     def __init__(self, binding: Binding, binder: Binder, counter: TaskCounter) -> None:
         self.binder, self.counter = binder, counter

@@ -38,7 +38,8 @@ class Submissions:
     def _own_inputs(self, values: list[Any]) -> tuple[str, ...]:
         """A Python task does not say which inputs are shared. The answer is the same either way.
 
-        A request's own are copied into its batch. Only requests that share the others can share one.
+        A request's own are copied into its batch. Requests share a batch only if they have the
+        very same other inputs.
         """
         given = zip(
             self._binding.signature.input_names, values, self._binding.defaults, strict=False

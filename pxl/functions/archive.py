@@ -1,15 +1,20 @@
 """The saved-module format: a zip of `module.json`, constants as `.npy`, and drivers' binaries.
 
+A module with Python tasks also has their snapshot: `python.json`, and its arrays in `values/`. That
+then lists the module's functions, and `module.json` has those of them, and of their stages, that
+have types.
+
 Nothing in it is a pickle. A reader must keep opening every version that was ever released.
 """
 
 from __future__ import annotations
 
+import importlib
 import io
 import json
 import pkgutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +27,8 @@ from pxl.compiler.signature import Parameter, Role, Signature
 from pxl.errors import BuildError
 from pxl.files import replacing
 from pxl.functions.definition import Code, Definition
+from pxl.functions.function import Function
+from pxl.functions.generic import Generic
 from pxl.functions.recipe import Recipe
 from pxl.functions.stage import Stage
 
@@ -35,25 +42,37 @@ _KINDS = {
 """The class for each `Code.kind`. It goes by name, so a front end loads only if a file needs it."""
 
 
-def save(path: Path, recipes: Sequence[Recipe]) -> None:
+def save(path: Path, functions: Sequence[Function]) -> None:
+    snapshot, tasks = None, []
+    if any(isinstance(function, Generic) for function in functions):
+        snapshot, tasks = importlib.import_module("pxl.functions.snapshots").take(functions)
+        functions = snapshot.typed
+    recipes = [function.recipe for function in functions]
     codes = list(dict.fromkeys(stage.definition.code for r in recipes for stage in r.stages))
+    if not all(hasattr(code, "kind") for code in codes):
+        raise TypeError("a Python task cannot be saved for one call's types: save the task itself")
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as file:
         for number, code in enumerate(codes):
-            for key, binary in list(code.binaries.items()):
-                file.writestr(f"binaries/{number}/{key}", binary() if callable(binary) else binary)
+            _write_binaries(file, str(number), code.binaries)
+        for number, task in enumerate(tasks):
+            _write_binaries(file, f"task-{number}", task.binaries)
         for number, recipe in enumerate(recipes):
             for position, value in enumerate(recipe.constants.values()):
-                with file.open(f"constants/{number}/{position}.npy", "w") as member:
-                    np.save(member, value, allow_pickle=False)
-        manifest = {
+                _write_array(file, f"constants/{number}/{position}.npy", value)
+        manifest: dict[str, Any] = {
             "version": VERSION,
             "codes": [{"kind": code.kind, **code.describe()} for code in codes],
             "functions": [_describe_recipe(recipe, codes) for recipe in recipes],
         }
+        if snapshot:
+            manifest["python"] = {"values": len(snapshot.arrays)}
+            file.writestr("python.json", snapshot.text)
+            for number, array in enumerate(snapshot.arrays):
+                _write_array(file, f"values/{number}.npy", array)
         file.writestr("module.json", json.dumps(manifest, indent=1))
 
 
-def load(path: Path) -> list[Recipe]:
+def load(path: Path) -> list[Function]:
     data = path.read_bytes()
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as file:
@@ -66,25 +85,56 @@ def load(path: Path) -> list[Recipe]:
                     f"{VERSION}: upgrade pxl"
                 )
             codes = [_code(file, number, facts) for number, facts in enumerate(manifest["codes"])]
-            return [
-                _recipe(file, number, facts, codes)
+            typed = [
+                Function(_recipe(file, number, facts, codes))
                 for number, facts in enumerate(manifest["functions"])
             ]
+            return _with_tasks(file, manifest["python"], typed) if "python" in manifest else typed
     except BuildError:
         raise
+    except ModuleNotFoundError as error:
+        raise BuildError(f"{path} uses the module {error.name}, which is not installed") from None
     except Exception as error:  # each decoder has exceptions of its own, and lists none
         raise BuildError(
             f"{path} is not a saved module, or is truncated or damaged ({error})"
         ) from None
 
 
+def _write_array(file: zipfile.ZipFile, name: str, value: Any) -> None:
+    with file.open(name, "w") as member:
+        np.save(member, value, allow_pickle=False)
+
+
+def _read_array(file: zipfile.ZipFile, name: str) -> Any:
+    return np.load(io.BytesIO(file.read(name)), allow_pickle=False)
+
+
+def _write_binaries(file: zipfile.ZipFile, owner: str, binaries: Mapping[str, Any]) -> None:
+    for key, binary in list(binaries.items()):
+        file.writestr(f"binaries/{owner}/{key}", binary() if callable(binary) else binary)
+
+
+def _read_binaries(file: zipfile.ZipFile, owner: str) -> dict[str, bytes]:
+    prefix = f"binaries/{owner}/"
+    return {n.removeprefix(prefix): file.read(n) for n in file.namelist() if n.startswith(prefix)}
+
+
+def _with_tasks(
+    file: zipfile.ZipFile, facts: dict[str, Any], typed: list[Function]
+) -> list[Function]:
+    restoring = importlib.import_module("pxl.functions.restoring")  # it loads the Python front end
+    arrays = [_read_array(file, f"values/{number}.npy") for number in range(facts["values"])]
+    snapshot = restoring.Snapshot(file.read("python.json").decode(), arrays, typed)
+    functions, tasks = restoring.restore(snapshot)
+    for number, task in enumerate(tasks):
+        task.binaries.update(_read_binaries(file, f"task-{number}"))
+    return list(functions)
+
+
 def _code(file: zipfile.ZipFile, number: int, facts: dict[str, Any]) -> Code:
     kind: type[Code] = pkgutil.resolve_name(_KINDS[facts.get("kind", "c")])  # version 1 has only C
     code = kind.restore(facts)
-    prefix = f"binaries/{number}/"
-    code.binaries.update(
-        {n.removeprefix(prefix): file.read(n) for n in file.namelist() if n.startswith(prefix)}
-    )
+    code.binaries.update(_read_binaries(file, str(number)))
     return code
 
 
@@ -141,8 +191,6 @@ def _recipe(file: zipfile.ZipFile, number: int, facts: dict[str, Any], codes: li
     )
     constants = {}
     for position, (name, typed) in enumerate(facts["constants"]):
-        value = np.load(
-            io.BytesIO(file.read(f"constants/{number}/{position}.npy")), allow_pickle=False
-        )
+        value = _read_array(file, f"constants/{number}/{position}.npy")
         constants[name] = value[()] if typed else value.tolist()
     return Recipe(Signature(facts["name"], parameters, facts["kind"]), tuple(stages), constants)

@@ -92,6 +92,16 @@ class GenericChain(Generic):
     def signature(self) -> Signature:
         return self._signature
 
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return {
+            name: value
+            for function, passed_on in zip(self.functions, self._renames, strict=True)
+            if isinstance(function, Generic)
+            for name, value in function.defaults.items()
+            if name not in passed_on
+        }
+
     def specialised(
         self, values: Mapping[str, Any], extents: Mapping[str, int], split: Collection[str] = ()
     ) -> Specialised:

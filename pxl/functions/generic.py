@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import importlib
+import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +47,24 @@ class Generic(Function, abc.ABC):
     def recipe(self) -> Recipe:  # type: ignore[override]
         raise TypeError(f"'{self.name}' has no types until it is given arguments")
 
+    @property
+    @abc.abstractmethod
+    def defaults(self) -> Mapping[str, Any]:
+        """The inputs that a call can leave out, with their values."""
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # These two modules know every kind of Generic, and so stand above this one.
+        snapshot, _ = importlib.import_module("pxl.functions.snapshots").take([self])
+        return importlib.import_module("pxl.functions.restoring").unpickle, tuple(snapshot)
+
+    def __dask_tokenize__(self) -> str:
+        """A pickle may hold only its name, which would hide a changed global from Dask."""
+        snapshots = importlib.import_module("pxl.functions.snapshots")
+        try:
+            return str(snapshots.digest(snapshots.take([self])[0]))
+        except snapshots.Uncarriable:
+            return uuid.uuid4().hex  # it can still run on threads
+
     def for_call(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Function, dict[str, Any]]:
@@ -53,7 +73,7 @@ class Generic(Function, abc.ABC):
         values = name_arguments(
             self.signature, args, {n: v for n, v in kwargs.items() if n not in _NOT_VALUES}
         )
-        arrays = {n: np.asarray(v) for n, v in values.items() if isinstance(v, SEQUENCES)}
+        arrays = {n: np.asarray(v) for n, v in values.items() if _becomes_array(v)}
         function = self.specialised(values | arrays, options.get("extents", {})).function
         known = function.recipe.extent_names
         options["extents"] = {
@@ -79,7 +99,7 @@ class Generic(Function, abc.ABC):
         inputs = {p.name: p for p in self.signature.inputs}
         if wrong := sorted(values.keys() - inputs.keys()):
             raise TypeError(f"'{wrong[0]}' is not an input of {self.signature}")
-        arrays = {n: np.asarray(v) if isinstance(v, SEQUENCES) else v for n, v in values.items()}
+        arrays = {n: np.asarray(v) if _becomes_array(v) else v for n, v in values.items()}
         return Bound(
             self, {n: snapshot(inputs[n], v) if is_array(v) else v for n, v in arrays.items()}
         )
@@ -90,6 +110,13 @@ def is_array(value: Any) -> bool:
         hasattr(value, "shape")
         and isinstance(getattr(value, "dtype", None), np.dtype)
         and not isinstance(value, type)
+    )
+
+
+def _becomes_array(value: Any) -> bool:
+    """A list, or another library's array whose dtypes are not numpy's."""
+    return isinstance(value, SEQUENCES) or (
+        hasattr(type(value), "__array__") and not is_array(value)
     )
 
 
@@ -119,6 +146,10 @@ class Bound(Generic):
     def signature(self) -> Signature:
         return self._signature
 
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return {n: v for n, v in self.inner.defaults.items() if n not in self.values}
+
     def specialised(
         self, values: Mapping[str, Any], extents: Mapping[str, int], split: Collection[str] = ()
     ) -> Specialised:
@@ -131,7 +162,8 @@ class Bound(Generic):
                 name for name, role in roles.items() if role not in (Role.WHOLE, Role.SCALAR)
             ]:
                 raise TypeError(
-                    f"'{rows[0]}' has leading axes or is changed, so bind cannot fix it for all tasks"
+                    f"'{rows[0]}' has leading axes or is changed, "
+                    "so bind cannot fix it for all tasks"
                 )
             if len(self._bound) > 256:
                 self._bound.clear()
@@ -141,5 +173,7 @@ class Bound(Generic):
         own = {name: value for name, value in compiled_in.items() if name not in self.values}
         return Specialised(self._bound[function], own, has_changed)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Bound, (self.inner, self.values)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if all(is_array(v) or isinstance(v, (*NUMBERS, str)) for v in self.values.values()):
+            return Bound, (self.inner, self.values)
+        return super().__reduce__()  # a bound function or object travels as a global does

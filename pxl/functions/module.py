@@ -88,14 +88,26 @@ class Module(Mapping[str, Function]):
 
     @classmethod
     def from_functions(cls, functions: Iterable[Function]) -> Self:
-        """A module of functions made in other ways, such as chains."""
+        """A module of functions made in other ways, such as chains and Python tasks.
+
+        Each goes by its name. A second `f` is listed as `f_2`, a third as `f_3`, and so on.
+        """
         module = cls.__new__(cls)
-        module._functions, module._unusable = {f.name: f for f in functions}, {}
+        module._functions, module._unusable = {}, {}
+        for function in functions:
+            # A bound function has the name of the original, and neither may be lost.
+            names = (f"{function.name}_{number}" for number in itertools.count(2))
+            name = next(n for n in itertools.chain([function.name], names) if n not in module)
+            module._functions[name] = function
         return module
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the module to one file, with the binaries that this process has built for it."""
-        archive.save(Path(path), [function.recipe for function in self._functions.values()])
+        """Writes the module to one file, with the binaries that this process has built for it.
+
+        Raises:
+            TypeError: A Python task uses a value that cannot be saved. The message names it.
+        """
+        archive.save(Path(path), self.functions)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -104,7 +116,7 @@ class Module(Mapping[str, Function]):
         Raises:
             BuildError: The file is damaged, or comes from a newer pxl.
         """
-        return cls.from_functions(map(Function, archive.load(Path(path))))
+        return cls.from_functions(archive.load(Path(path)))
 
     @property
     def functions(self) -> list[Function]:

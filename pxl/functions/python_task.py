@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib
+import pkgutil
+import sys
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, overload
@@ -13,18 +14,16 @@ import attrs
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pxl.compiler import ir
-from pxl.compiler.codegen.kernels import Surround
-from pxl.compiler.codegen.printer import show
 from pxl.compiler.extents import Extent
 from pxl.compiler.frontends.python import sources, storage
 from pxl.compiler.frontends.python.declarations import Channel, Total, declare
 from pxl.compiler.frontends.python.tasks import Compiled, Given, Length, compile_task
 from pxl.compiler.frontends.python.values import PYTHON_TYPES
 from pxl.compiler.signature import Parameter, Role, Signature
-from pxl.functions.definition import Code, Definition
+from pxl.functions.definition import Definition
 from pxl.functions.function import Function
 from pxl.functions.generic import ANY, Generic, Specialised, is_array, is_equal, is_scalar
+from pxl.functions.python_code import PythonCode
 from pxl.functions.recipe import Recipe
 from pxl.functions.shapes import RAGGED
 from pxl.functions.stage import Stage
@@ -34,37 +33,6 @@ MAX_LENGTHS = 4
 
 _MAX_KEPT = 256
 _LEAST_ROOM = 256
-
-
-@attrs.frozen(eq=False)
-class PythonCode(Code):
-    _task: ir.Task
-    _text: str
-
-    @functools.cached_property
-    def digest(self) -> str:
-        task = self._task
-        facts = (
-            str(task.signature),
-            [p.combination for p in task.arrays],
-            list(map(str, task.scratch)),
-            self._text,
-            show(task.body),
-        )
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-    def task(self, name: str) -> ir.Task:
-        return self._task
-
-    def surround(self, name: str) -> Surround:
-        return Surround(self._text)
-
-    @property
-    def counts_one_task(self) -> bool:
-        return True
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PythonCode, (self._task, self._text)
 
 
 class PythonTask(Generic):
@@ -125,10 +93,22 @@ class PythonTask(Generic):
         self._lock = threading.RLock()
         self._made: dict[Hashable, list[tuple[Specialised, Mapping[str, int]]]] = {}
         self._lengths: set[Hashable] = set()
+        self.binaries: dict[str, bytes | Callable[[], bytes]] = {}
 
     @property
     def signature(self) -> Signature:
         return self._signature
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return self.declaration.defaults
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if _is_importable(module := self.py_func.__module__):
+            for name, value in list(vars(sys.modules[module]).items()):
+                if value is self:
+                    return pkgutil.resolve_name, (f"{module}:{name}",)
+        return super().__reduce__()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Short for `pxl.sync.map(task)(...)`."""
@@ -175,7 +155,10 @@ class PythonTask(Generic):
     def _read(
         self, values: Mapping[str, Any], extents: Mapping[str, int], split: Collection[str]
     ) -> tuple[dict[str, Given], dict[str, Any], dict[str, int], dict[str, int]]:
-        """The inputs' types, the values that could be compiled in, and each axis's length, or most."""
+        """The inputs' types, the values that could be compiled in, and the axes' lengths.
+
+        Last come the ragged axes, each with the length of its longest row.
+        """
         declaration, given, known = self.declaration, dict[str, Given](), dict[str, Any]()
         lengths, longest, owners = dict[str, int](), dict[str, int](), dict[str, str]()
         for name, axes in {**declaration.inputs, **declaration.outputs}.items():
@@ -186,21 +169,23 @@ class PythonTask(Generic):
                 raise TypeError(f"'{name}' is missing from this call of {self.signature}")
             if value is None or not (
                 is_array(value)
-                or (is_scalar(value) and abs(value.real) < 2**63 or isinstance(value, float))
+                or ((is_scalar(value) and abs(value.real) < 2**63) or isinstance(value, float))
             ):
                 known[name] = declaration.defaults[name] if value is None else value
                 continue
             shape = tuple(value.shape) if is_array(value) else ()
             if len(shape) < len(axes):
                 raise ValueError(
-                    f"'{name}' has shape {shape}, but its rows need the axes ({','.join(map(str, axes))})"
+                    f"'{name}' has shape {shape}, "
+                    f"but its rows need the axes ({','.join(map(str, axes))})"
                 )
             for axis, size in zip(axes, shape[len(shape) - len(axes) :], strict=True):
                 expected = axis if isinstance(axis, int) else lengths.setdefault(axis, size)
                 if size != expected:
                     other = "the signature" if isinstance(axis, int) else f"'{owners[axis]}'"
                     raise ValueError(
-                        f"'{name}' has length {size} along its axis {axis}, but {other} has {expected}"
+                        f"'{name}' has length {size} along its axis {axis}, "
+                        f"but {other} has {expected}"
                     )
                 owners.setdefault(str(axis), name)
                 if size == RAGGED:
@@ -256,8 +241,16 @@ class PythonTask(Generic):
             tuple(p for p in named if p.name not in compiled.constants),
             task.signature.kind,
         )
-        stage = Stage(Definition(PythonCode(task, compiled.text), task.signature.name), names)
+        code = PythonCode(task, compiled.text, binaries=self.binaries)
+        stage = Stage(Definition(code, task.signature.name), names)
         return Function(Recipe(signature, (stage,), compiled.constants))
+
+
+def _is_importable(module: str) -> bool:
+    """A module that was made by hand, or loaded from a path, is in `sys.modules` too."""
+    if module in ("__main__", "__mp_main__") or module not in sys.modules:
+        return False
+    return any(finder.find_spec(module.partition(".")[0], None) for finder in sys.meta_path)
 
 
 def _room(size: int) -> int:
