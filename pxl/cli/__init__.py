@@ -49,7 +49,9 @@ def main(args: Sequence[str] | None = None) -> int:
 
 def _with_options(message: str) -> str:
     """The library's advice names Python's keywords, which here are options."""
-    message = re.sub(r"pass extents=\{'(\w+)': \.\.\.\}", r"pass --extent \1=SIZE", message)
+    message = re.sub(
+        r"pass (?:out=, or )?extents=\{'(\w+)': \.\.\.\}", r"pass --extent \1=SIZE", message
+    )
     return re.sub(r"\b(pass|as) tasks=$", r"\1 --tasks", message)
 
 

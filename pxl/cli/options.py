@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import numpy as np
 from typer import Option
 
+from pxl.functions.function import Function
 from pxl.functions.module import Module
 
 T = TypeVar("T")
@@ -27,7 +28,11 @@ Includes = Annotated[
 ]
 Types = Annotated[
     list[str] | None,
-    Option("--type", metavar="NAME=DTYPE", help="Name an element type: real=float32."),
+    Option(
+        "--type",
+        metavar="NAME=DTYPE",
+        help="Name an element type in C, or give a Python task's input one: x=float32.",
+    ),
 ]
 Extents = Annotated[
     list[str] | None, Option("--extent", metavar="NAME=SIZE", help="Give an extent.")
@@ -48,9 +53,19 @@ def pairs(option: str, words: Iterable[str] | None, convert: Callable[[str], T])
     return found
 
 
+def is_script(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
+
+
 def read_module(
     path: Path, defines: Defines, includes: Includes, types: Types, checked: bool = False
-) -> Module:
+) -> Mapping[str, Function]:
+    if is_script(path):
+        if defines or includes:
+            raise ValueError(f"-D and -I are for OpenCL C, and {path} is Python")
+        from pxl.cli.scripts import read_script  # it loads the Python front end
+
+        return read_script(path)
     return Module.from_file(
         path,
         include_dirs=includes or (),

@@ -6,18 +6,21 @@ import ast
 import contextlib
 import csv
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import attrs
+import numpy as np
 from typer import Argument, Option
 
 import pxl
 from pxl.cli import npy
-from pxl.cli.options import Defines, Device, Extents, Includes, Types, pairs, read_module
+from pxl.cli.options import Defines, Device, Extents, Includes, Types, is_script, pairs, read_module
 from pxl.compiler.signature import WRITTEN
 from pxl.data.arguments import check_array
+from pxl.functions.generic import ANY, Generic
+from pxl.functions.literals import from_python
 from pxl.profiling.exports import check_suffix
 
 
@@ -66,17 +69,29 @@ def run(
     file, name = (file, name) if colon and name.isidentifier() else (target, "")
     function = _choose(read_module(Path(file), defines, includes, types, checked), file, name)
     signature, sizes = function.signature, pairs("--extent", extents, int)
-    written = signature.having(*WRITTEN)
-    words = _assign(inputs or [], signature.inputs, "input", signature)
-    paths = _output_paths(_assign(outputs or [], written, "-o", signature))
+    defaults = function.defaults if isinstance(function, Generic) else {}
+    words = _assign(inputs or [], signature.inputs, "input", signature, defaults)
+    dtypes = pairs("--type", types, np.dtype) if is_script(Path(file)) else {}
+    if unknown := sorted(dtypes.keys() - words.keys()):
+        raise ValueError(f"--type names '{unknown[0]}', but the inputs given are {sorted(words)}")
     shape, group = _shape("--tasks", tasks), _shape("--local-size", local_size)
     if profile:
         check_suffix(profile)
         _check_place(profile)
 
     def compute(files: npy.Files) -> pxl.Profile:
-        values = {p.name: _value(files, p, words[p.name]) for p in signature.inputs}
-        specs = function.infer(**values, tasks=shape, extents=sizes)
+        given = [p for p in signature.inputs if p.name in words]
+        values = {p.name: _value(files, p, words[p.name], defaults.get(p.name)) for p in given}
+        values |= {
+            p.name: _as_type(p, values[p.name], dtypes[p.name]) for p in given if p.name in dtypes
+        }
+        typed, known = function, sizes
+        if isinstance(function, Generic):  # only its types tell which inputs it changes
+            typed, values = function.for_call((), values | {"extents": sizes})
+            known = values.pop("extents")
+        written = typed.signature.having(*WRITTEN)
+        paths = _output_paths(_assign(outputs or [], written, "-o", typed.signature))
+        specs = typed.infer(**values, tasks=shape, extents=known)
         for parameter in written:
             name, dtype = parameter.name, parameter.element.dtype
             model = specs[name] if name in specs else values[name]
@@ -86,7 +101,7 @@ def run(
             values[name] = array
         with contextlib.ExitStack() as stack:
             runtime = stack.enter_context(pxl.sync.open_runtime(device=device))
-            m = runtime.map(function, extents=sizes, batch_size=batch_size, fail_fast=True)
+            m = runtime.map(typed, extents=known, batch_size=batch_size, fail_fast=True)
             if signature.having(pxl.Role.MESSAGE):
                 m.on_message = _print_messages
             if sys.stderr.isatty() if progress is None else progress:
@@ -103,19 +118,27 @@ def run(
         events.export(profile)
 
 
-def _choose(module: pxl.Module, file: str, name: str) -> pxl.Function:
+def _choose(module: Mapping[str, pxl.Function], file: str, name: str) -> pxl.Function:
     if not name and len(module) != 1:
         raise ValueError(
             f"name a function as {file}:FUNCTION; it has: {', '.join(module) or 'none'}"
         )
+    if name and name not in module and not isinstance(module, pxl.Module):
+        raise ValueError(
+            f"{file}: there is no task {name!r}; it has: {', '.join(module) or 'none'}"
+        )
     try:
-        return module[name] if name else module.functions[0]
+        return module[name or next(iter(module))]
     except KeyError as error:
         raise ValueError(f"{file}: {error.args[0]}") from None
 
 
 def _assign(
-    words: Sequence[str], parameters: Sequence[pxl.Parameter], what: str, signature: pxl.Signature
+    words: Sequence[str],
+    parameters: Sequence[pxl.Parameter],
+    what: str,
+    signature: pxl.Signature,
+    optional: Collection[str] = (),
 ) -> dict[str, str]:
     """Each parameter's word. Those with no `NAME=` go to the remaining parameters, in order."""
     names, named, unnamed = [p.name for p in parameters], {}, []
@@ -130,11 +153,11 @@ def _assign(
         else:
             raise ValueError(f"there is no {what} '{name}' for {signature}")
     rest = [name for name in names if name not in named]
-    if len(unnamed) < len(rest):
-        raise ValueError(f"no {what} is given for '{rest[len(unnamed)]}' of {signature}")
+    if missing := [name for name in rest[len(unnamed) :] if name not in optional]:
+        raise ValueError(f"no {what} is given for '{missing[0]}' of {signature}")
     if len(unnamed) > len(rest):
         raise ValueError(f"{unnamed[len(rest)]} is one {what} too many for {signature}")
-    return named | dict(zip(rest, unnamed, strict=True))
+    return named | dict(zip(rest, unnamed, strict=False))
 
 
 def _output_paths(words: dict[str, str]) -> dict[str, Path]:
@@ -156,7 +179,7 @@ def _check_place(path: Path) -> None:
         raise ValueError(f"cannot write {path}: it is not a regular file")
 
 
-def _value(files: npy.Files, parameter: pxl.Parameter, word: str) -> Any:
+def _value(files: npy.Files, parameter: pxl.Parameter, word: str, default: Any) -> Any:
     """An array from a file, or the number or list that the word spells."""
     if parameter.role in WRITTEN or word.lower().endswith(".npy") or Path(word[:255]).is_file():
         array = files.read(Path(word))
@@ -166,10 +189,24 @@ def _value(files: npy.Files, parameter: pxl.Parameter, word: str) -> Any:
     try:
         value = float(word) if word.lstrip("+-") in ("inf", "nan") else ast.literal_eval(word)
     except (ValueError, TypeError, SyntaxError):
-        value = None
+        value = word if isinstance(default, str) else None
+    if parameter.element is ANY and isinstance(value, str):
+        return value  # a Python task has it compiled in
     if not isinstance(value, int | float | complex | list | tuple):
         raise ValueError(f"'{parameter.name}' needs a .npy file or a number, not {word!r}")
     return pxl.local(value) if parameter.role is pxl.Role.LOCAL else value  # type: ignore[arg-type]
+
+
+def _as_type(parameter: pxl.Parameter, value: Any, dtype: np.dtype[Any]) -> Any:
+    """A number or list with the dtype of its `--type`. A file is mapped, so it keeps its own."""
+    if not isinstance(value, np.ndarray):
+        element = attrs.evolve(parameter.element, dtype=dtype)
+        return from_python(attrs.evolve(parameter, element=element), value)[()]
+    if value.dtype.newbyteorder("=") != dtype:
+        raise ValueError(
+            f"--type cannot make '{parameter.name}' {dtype}: its file is {value.dtype}"
+        )
+    return value
 
 
 def _shape(option: str, text: str | None) -> tuple[int, ...] | None:
