@@ -9,6 +9,7 @@ import types
 
 import numba
 import numpy as np
+from numba import cuda
 
 from benchmarks.formulas import STEPS, runge_kutta
 from benchmarks.workloads import BOUND, WINDOWS
@@ -113,9 +114,8 @@ def haversine(lat1, lon1, lat2, lon2):
     return 12742 * math.asin(math.sqrt(north**2 + math.cos(lat1) * math.cos(lat2) * east**2))
 
 
-def _with(body, **names):
-    """The body, with other values for some of its globals."""
-    return types.FunctionType(body.__code__, body.__globals__ | names, closure=body.__closure__)
+def histogram(x, counts):
+    cuda.atomic.add(counts, int((x - 0.5) * 256), 1)
 
 
 def _over_rows(workload, body, jit, header, **names):
@@ -132,7 +132,8 @@ def _over_rows(workload, body, jit, header, **names):
         statement = f"{place} = row({call})"
     else:
         statement = f"row({call}, {place if workload.by_rows else 'out'})"
-    names["row"] = jit(_with(body, runge_kutta=jit(runge_kutta)))
+    helpers = {"runge_kutta": jit(runge_kutta)}
+    names["row"] = jit(types.FunctionType(body.__code__, body.__globals__ | helpers))
     exec(f"def every(out, {', '.join(arrays + shared)}):\n {header(len(axes))} {statement}", names)
     return names["every"]
 
@@ -154,7 +155,7 @@ def on_cpu(workload, body):
 
         return call
 
-    if name == "histogram":  # threads would race on the counts
+    if name == "histogram":  # threads would race on the counts, so `loops` gives each its own
         return {}
     speeds = {"": False, " with fastmath": _KEEPING_NANS if name == "z_scores" else True}
     return {
@@ -167,11 +168,6 @@ def on_cpu(workload, body):
 
 def on_gpu(workload, body, inputs, out):
     """A call with one thread for each task, which keeps its device arrays."""
-    from numba import cuda
-
-    def histogram(x, counts):
-        cuda.atomic.add(counts, int((x - 0.5) * 256), 1)
-
     name, axes = workload.formula.__name__, len(WINDOWS.get(workload.formula, "i"))
     counting = name == "histogram"
     shape = inputs[0].shape if counting else out.shape[:axes]
@@ -181,7 +177,7 @@ def on_gpu(workload, body, inputs, out):
         place = f"i, j = n // {shape[-1]}, n % {shape[-1]}" if axes == 2 else "i = n"
         return f"n = cuda.grid(1)\n {place}\n if n < {tasks}:"
 
-    row = histogram if counting else globals().get(name, body)
+    row = globals().get(name, body)
     jit = cuda.jit(device=True, fastmath=name != "z_scores")
     kernel = cuda.jit(_over_rows(workload, row, jit, header, cuda=cuda))
     shared = BOUND.get(workload.formula, {}).values()

@@ -45,13 +45,12 @@ def on_gpu(workload):
     peers = {"CuPy": with_cupy(workload)} if optional("cupy") else {}
     suits = workload.formula in TORCH and workload.layout in ("", "first use")
     if suits and (torch := optional("torch")):
-        form = functools.partial(TORCH[workload.formula], torch)
-        peers["PyTorch"] = functools.partial(through_cuda, torch, form)
+        peers["PyTorch"] = functools.partial(through_cuda, torch, TORCH[workload.formula])
     return peers
 
 
 def through_cuda(torch, form, inputs, out):
-    y = form(*(torch.from_numpy(x).cuda() for x in inputs))
+    y = form(torch, *(torch.from_numpy(x).cuda() for x in inputs))
     return (y.cpu() if out is None else torch.from_numpy(out).copy_(y)).numpy()
 
 

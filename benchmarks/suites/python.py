@@ -60,10 +60,10 @@ def on_gpu(workload, body, inputs, out):
     def with_torch():
         import torch
 
-        form = functools.partial(TORCH.get(workload.formula, workload.formula), torch)
+        form = TORCH.get(workload.formula, workload.formula)
         if workload.formula not in (formulas.lorenz, formulas.mandelbrot):  # which compile a step
             form = torch.compile(form, dynamic=False)
-        return functools.partial(peers.through_cuda, torch, form, inputs, out)
+        return lambda: peers.through_cuda(torch, form, inputs, out)
 
     makers = {"CuPy": with_cupy, "numba-cuda": with_numba, "torch.compile": with_torch}
     return {name: lambda make=make: built(make)() for name, make in makers.items()}
