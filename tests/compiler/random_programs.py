@@ -207,7 +207,9 @@ class Statements:
         self.scope = outer
 
     def add(self, **more: Any) -> None:
-        grown = {name: (*getattr(self.scope, name), new) for name, new in more.items()}
+        grown: dict[str, Any] = {
+            name: (*getattr(self.scope, name), new) for name, new in more.items()
+        }
         self.scope = attrs.evolve(self.scope, **grown)
 
     def value_for(self, kind: str, depth: int = 2) -> Value:
@@ -253,6 +255,7 @@ class Statements:
 
     def statement(self) -> Code:
         scope = self.scope
+        makers: list[Callable[[], Code | None]]
         makers = [self.declaration, self.store, self.store, self.store, self._sequenced]
         makers += [self._pointer, self._call] * (self.rng.random() < 0.5)
         if scope.depth < 3:

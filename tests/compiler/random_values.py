@@ -165,7 +165,8 @@ class Values:
         rng = self._rng
         if depth <= 0 or rng.random() < 0.15:
             return self._leaf(depth) if rng.random() < 0.85 else self._literal()
-        makers = [self._arithmetic] * 4 + [self._bitwise, self._division, self._shift, self._unary]
+        makers: list[Callable[[int], Value]] = [self._arithmetic] * 4
+        makers += [self._bitwise, self._division, self._shift, self._unary]
         makers += [self.test, self._choice, self._cast, self._builtin, self._leaf, self._leaf]
         return rng.choice(makers)(depth - 1)
 
@@ -264,7 +265,7 @@ class Values:
         sign = self._rng.choice("-~!")
         value = self.integer(depth) if sign == "~" else self.small(self.any(depth), 30)
         kind = "int" if sign == "!" else common(value.kind)
-        work = {"-": operator.neg, "~": operator.invert, "!": operator.not_}[sign]
+        work: Any = {"-": operator.neg, "~": operator.invert, "!": operator.not_}[sign]
         bits = value.bits + (sign == "~") if kind in REALS or is_signed(kind) else bits_of(kind)
         result = call(sign, kind, 1 if sign == "!" else bits, work, value)
         return result._replace(text=f"({result.text})")

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import pxl
 
-X = np.float32([1, 2, 3])
+X = np.array([1, 2, 3], np.float32)
 FILL = "for (int i = 0; i < LONG; i++) a[i] = x + i % 5;"
 LAST = "a[LONG - (int)x]"
 FILLED = X + (5_000_000 - X) % 5
