@@ -18,7 +18,7 @@ from pxl.compiler.frontends.python.library.intrinsics import (
     uncleared,
 )
 
-_ROUNDS = (0, 1, 2, 3, 4, 5)
+_ROUNDS = 6
 """After three, each bit of the seed and the index has changed about half of the state's."""
 
 
@@ -34,17 +34,17 @@ def rng(seed: int | np.integer[Any]) -> np.random.Generator:
 
 
 def _rotated(word: Any, count: int) -> Any:
-    return word << count | word >> 32 - count
+    return opencl("rotate", word, np.uint32(count))
 
 
 def _halves(value: Any) -> Any:
-    wide = np.astype(value, np.uint64) if not isinstance(value, int) else _wrapped(value)
+    wide = _wrapped(value)
     return np.uint32(wide), np.uint32(wide >> 32)
 
 
 def _wrapped(value: Any) -> Any:
-    """A Python integer modulo 2 ** 64."""
-    return np.uint64(value >> 32 & 0xFFFFFFFF) << 32 | np.uint64(value & 0xFFFFFFFF)
+    """Modulo 2 ** 64."""
+    return np.uint64(int(value) & 2**64 - 1)
 
 
 @stands_for(rng)
@@ -59,7 +59,7 @@ def seeded(seed: Any) -> Any:
     # ChaCha's quarter round is one to one, so no two streams start alike. It gives all zeros, which
     # the generator would never leave, only for all zeros; and the top bit of `d` is now set.
     a, b, c, d = a ^ 0x243F6A88, b ^ 0x13198A2E, c ^ 0x03707344, d ^ 0x85A308D3
-    for _ in _ROUNDS:
+    for _ in range(_ROUNDS):
         for one, other in ((16, 12), (8, 7)):
             a = a + b
             d = _rotated(d ^ a, one)
