@@ -1,10 +1,12 @@
-"""Compares many small functions of numbers, several to a task, with what numpy makes of them."""
+"""Compares many small functions of numbers, all in one task, with what numpy makes of them."""
 
+import functools
 import inspect
 import itertools
 import warnings
 
 import numpy as np
+import pytest
 
 import pxl
 
@@ -12,8 +14,8 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 REALS = [np.dtype(f"f{size}") for size in (2, 4, 8)]
 COMPLEXES = [np.dtype("c8"), np.dtype("c16")]
 NUMBERS = [np.dtype(bool), *INTEGERS, *REALS, *COMPLEXES]
-PER_TASK = 14
-"""With many more results, a build takes longer than several smaller ones."""
+
+_FIRST = {}
 
 
 def samples(dtype):
@@ -43,15 +45,44 @@ def crossed(*columns):
     return [grid.ravel() for grid in np.meshgrid(*columns, indexing="ij")]
 
 
-def together(functions, count):
-    """One task of `count` numbers, with a result for each function."""
-    bodies = {
-        1: lambda a: tuple([f(a) for f in functions]),
-        2: lambda a, b: tuple([f(a, b) for f in functions]),
-        3: lambda a, b, c: tuple([f(a, b, c) for f in functions]),
-    }
-    return pxl.task(f"{','.join(['()'] * count)}->{','.join(['()'] * len(functions))}")(
-        bodies[count]
+def computed(rt, functions, dtypes, arguments):
+    """The results of each function. They share two outputs, since each one slows the build."""
+    cases = tuple(
+        zip(range(len(functions)), functions, dtypes, map(name_of, functions), strict=True)
+    )
+
+    def body(given, wholes, reals):
+        for k, function, dtype, name in cases:
+            value = function(*given)
+            own = np.asarray(value).dtype
+            assert own == dtype, f"{name} gives {own}, not {dtype}"
+            if dtype.kind in "fc":
+                reals[k] = value
+            else:
+                wholes[k] = np.asarray(value).astype(np.int64)
+
+    bodies = [
+        lambda a, wholes, reals: body((a,), wholes, reals),
+        lambda a, b, wholes, reals: body((a, b), wholes, reals),
+    ]
+    signature = f"{','.join(['()'] * len(arguments))}->({len(cases)}),({len(cases)})"
+    otypes = [np.int64, complex if any(dtype.kind == "c" for dtype in dtypes) else float]
+    wholes, reals = rt.map(pxl.task(signature, otypes=otypes)(bodies[len(arguments) - 1]))(
+        *arguments
+    )
+    with np.errstate(all="ignore"):
+        columns = {"f": reals.real, "c": reals}
+        return [columns.get(d.kind, wholes)[:, k].astype(d) for k, d in enumerate(dtypes)]
+
+
+def name_of(function):
+    name = function.__name__
+    if name != "<lambda>":
+        return name
+    return (
+        name_of(function.__defaults__[0])
+        if function.__defaults__
+        else inspect.getsource(function).strip()
     )
 
 
@@ -96,21 +127,32 @@ def differences(got, wanted, ulps):
 
 def check(rt, functions, *arguments, ulps=16, dtype=None):
     """With no `ulps`, zeros must have their signs. A real result has numpy's dtype, or `dtype`."""
-    results, problems, count = [], [], -(-len(functions) // PER_TASK)
-    for part in np.array_split(functions, count):
-        results += rt.map(together(tuple(part), len(arguments)))(*arguments)
-    for function, got in zip(functions, results, strict=True):
-        wanted, rows = expected(function, arguments)
-        name = function.__name__
-        name = inspect.getsource(function).strip() if name == "<lambda>" else name
-        own = wanted.dtype
-        if dtype and own.kind in "fc":
-            own = np.result_type(dtype, 1j) if own.kind == "c" else np.finfo(dtype).dtype
-        if got.dtype != own:
-            problems.append(f"{name} gives {got.dtype}, not {own}")
-            continue
+    answers = [expected(function, arguments) for function in functions]
+    dtypes = [wanted.dtype for wanted, _ in answers]
+    if dtype:
+        precise = {"f": np.finfo(dtype).dtype, "c": np.result_type(dtype, 1j)}
+        dtypes = [precise.get(own.kind, own) for own in dtypes]
+    results, problems = computed(rt, functions, dtypes, arguments), []
+    for function, got, (wanted, rows) in zip(functions, results, answers, strict=True):
         wrong = np.flatnonzero(differences(got[rows], wanted, ulps))
         for k in wrong[:: len(wrong) // 3 + 1]:
             given = ", ".join(str(a[rows[k]] if np.ndim(a) else a) for a in arguments)
-            problems.append(f"{name} of {given} gives {got[rows[k]]}, not {wanted[k]}")
+            problems.append(f"{name_of(function)} of {given} gives {got[rows[k]]}, not {wanted[k]}")
     assert not problems, "\n".join(problems)
+
+
+def on_all_drivers(*cases):
+    """Marks a test whose other cases run only on the first driver, since each costs a build."""
+
+    def mark(test):
+        @functools.wraps(test)
+        def marked(rt, **given):
+            (case,) = given.values()
+            if str(case) not in cases and _FIRST.setdefault(test, rt) is not rt:
+                pytest.skip("the first driver has run this case")
+            _FIRST.setdefault(test, rt)
+            test(rt, **given)
+
+        return marked
+
+    return mark

@@ -14,6 +14,7 @@ from reference import (
     check,
     complexes,
     crossed,
+    on_all_drivers,
     samples,
 )
 
@@ -53,12 +54,14 @@ def check_accepted(rt, functions, *arguments, **options):
 
 
 @pytest.mark.parametrize("dtype", NUMBERS, ids=str)
+@on_all_drivers("float32")
 def test_functions_of_one_number(rt, dtype):
     functions = EXACT + ROUNDED + (TRANSCENDENTAL if dtype.kind in "fc" else [np.log, np.arctan])
     check_accepted(rt, functions, samples(dtype))
 
 
 @pytest.mark.parametrize("dtype", NUMBERS, ids=str)
+@on_all_drivers("int8", "uint64")
 def test_functions_of_two_numbers(rt, dtype):
     values = samples(dtype)[:: 3 if dtype.kind == "c" else 1]
     functions = list(BINARY)
@@ -73,6 +76,7 @@ def test_functions_of_two_numbers(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", REALS, ids=str)
+@on_all_drivers("float32")
 def test_exact_functions_of_reals_keep_the_signs_of_zeros(rt, dtype):
     functions = [
         np.copysign,
@@ -95,6 +99,7 @@ def test_exact_functions_of_reals_keep_the_signs_of_zeros(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", REALS, ids=str)
+@on_all_drivers("float32")
 def test_division_of_reals(rt, dtype):
     check(rt, DIVISIONS, *crossed(samples(dtype), samples(dtype)))
 
@@ -102,6 +107,7 @@ def test_division_of_reals(rt, dtype):
 @pytest.mark.parametrize(
     "pair", ["i1 u1", "i4 u4", "i8 u8", "? i2", "u2 f2", "i4 f4", "f4 f8", "f8 c8"]
 )
+@on_all_drivers()
 def test_mixed_dtypes(rt, pair):
     one, other = (samples(dtype)[::2] for dtype in pair.split())
     check_accepted(
@@ -110,6 +116,7 @@ def test_mixed_dtypes(rt, pair):
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u8", "i8", "f2", "f4", "c8"])
+@on_all_drivers("i4")
 def test_constants_take_the_dtype_of_what_they_meet(rt, dtype):
     functions = [
         lambda a: a + 1,
@@ -154,8 +161,10 @@ def test_constants_take_the_dtype_of_what_they_meet(rt, dtype):
     check_accepted(rt, functions, samples(dtype))
 
 
-@pytest.mark.parametrize(("dtype", "scalar"), [("i2", -3), ("f4", 3), ("f2", 0.1), ("u1", 0.5)])
-def test_python_numbers_as_arguments_stay_weak(rt, dtype, scalar):
+@pytest.mark.parametrize("case", [("i2", -3), ("f4", 3), ("f2", 0.1), ("u1", 0.5)], ids=str)
+@on_all_drivers()
+def test_python_numbers_as_arguments_stay_weak(rt, case):
+    dtype, scalar = case
     functions = [
         *named(operator, "add sub mul truediv floordiv mod and_ or_ xor lt le gt ge eq ne"),
         lambda a, b: a * (b * 2 - 1),
@@ -174,6 +183,7 @@ def test_python_numbers_as_arguments_stay_weak(rt, dtype, scalar):
 
 
 @pytest.mark.parametrize("dtype", ["i8", "u1", "f4", "f8", "c16"])
+@on_all_drivers("f4")
 def test_conversions(rt, dtype):
     values = samples(dtype)
     if values.dtype.kind in "fc":  # beyond an integer's range, numpy's result is the machine's
@@ -184,6 +194,14 @@ def test_conversions(rt, dtype):
     check(rt, [*functions, complex, bool, lambda a: int(a.real), lambda a: float(a.real)], values)
 
 
+def test_every_float16_is_loaded_and_rounded(rt):
+    x = np.arange(2**16, dtype="u2").view("f2")
+    wide, scaled = rt.map(pxl.task("()->(),()")(lambda x: (np.float32(x), x * 1.5)))(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(wide, x.astype("f4"), strict=True)
+        np.testing.assert_array_equal(scaled, x * 1.5, strict=True)
+
+
 def test_a_real_beyond_an_integers_range_gives_the_same_on_all_devices(rt):
     convert = pxl.task("()->(),()")(lambda x: (int(x), np.int32(x)))
     long, short = rt.map(convert)(np.float32([np.nan, np.inf, -np.inf, 1e30]))
@@ -192,6 +210,7 @@ def test_a_real_beyond_an_integers_range_gives_the_same_on_all_devices(rt):
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
+@on_all_drivers()
 def test_rounding(rt, dtype):
     functions = [
         lambda a, n: np.round(a, n),
@@ -209,16 +228,18 @@ def test_rounding(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
+@on_all_drivers("complex64")
 def test_complex_extremes(rt, dtype):
     info = np.finfo(dtype)
     large, small = float(info.max) / 4, float(info.tiny) * 4
     values = complexes([0.0, -0.0, 1, -2, small, large, -large, np.inf, -np.inf, np.nan], dtype)
     functions = named(np, "absolute sqrt log sign isnan isinf isfinite arcsin arccos arctanh")
-    functions += [lambda z: np.maximum(z, 1j), lambda z: np.fmin(z, 1j), lambda z: z < 1j]
+    functions += [lambda z: np.maximum(z, 1j), lambda z: np.fmin(z, 1j), lambda z: np.less(z, 1j)]
     check(rt, [*functions, lambda z: z / z, lambda z: z / 0], values)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+@on_all_drivers("f8")
 def test_math(rt, dtype):
     ones = named(
         math,
@@ -243,6 +264,7 @@ def test_math(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
+@on_all_drivers()
 def test_cmath(rt, dtype):
     functions = [
         *named(cmath, "acos asinh atan cos exp isfinite isinf isnan log log10 phase sqrt tanh"),
@@ -304,6 +326,7 @@ def test_min_and_max_take_python_integers_beyond_a_dtype(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+@on_all_drivers("f4")
 def test_scipy(rt, dtype):
     special = pytest.importorskip("scipy.special")
     ones = named(special, "erf erfc gammaln gamma expit logit")

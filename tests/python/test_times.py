@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from reference import check, crossed
+from reference import check, crossed, on_all_drivers
 
 import pxl
 
@@ -25,6 +25,7 @@ SPANS = np.array(["NaT", -100_000, -7, -1, 0, 1, 3, 86_400], "m8[s]")
 
 
 @pytest.mark.parametrize("units", ["s ns", "M D", "W Y"])
+@on_all_drivers()
 def test_two_dates(rt, units):
     one, other = (DATES.astype(f"M8[{unit}]") for unit in units.split())
     functions = [

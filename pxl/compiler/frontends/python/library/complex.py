@@ -289,7 +289,7 @@ def _arc_parts(a: Any) -> Any:
     if (np.abs(a.real) > 1e15) | (np.abs(a.imag) > 1e15):  # those products could overflow
         sine, cosine = np.arctan2(a.real, np.abs(a.imag)), np.arctan2(np.abs(a.imag), a.real)
         height = _log_of_size(a.real, a.imag) + math.log(2)
-    return sine, cosine, height
+    return a.real if a.real == 0 else sine, math.pi / 2 if a.real == 0 else cosine, height
 
 
 @ufunc("c", "arcsin")
@@ -323,7 +323,7 @@ def arctanh(a: Any) -> Any:
     real = (math.log(2) - np.log(gap)) / 2 if gap < 1e-15 else 0 if np.isinf(gap) else real
     imag = np.arctan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
     imag = np.copysign(math.pi / 2, y) if (gap > 1e18) & ~np.isnan(y) else imag
-    return pair(np.copysign(real, a.real), imag)
+    return pair(np.copysign(0 if x == 0 else real, a.real), imag)
 
 
 @ufunc("c", "arctan")
