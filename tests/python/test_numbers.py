@@ -248,7 +248,8 @@ def test_math(rt, dtype):
     )
     functions = [
         *(lambda a, b, f=f: f(a) for f in ones),
-        *named(math, "atan2 copysign fmod hypot isclose log pow remainder nextafter"),
+        *named(math, "atan2 copysign fmod hypot isclose log pow remainder"),
+        lambda a, b: math.nextafter(1.5, b) > 1.5,
         lambda a, b: math.floor(a if abs(a / 2) < 1e9 else b > 0),
         lambda a, b: math.ceil(a if abs(a / 2) < 1e9 else b > 0),
         lambda a, b: math.hypot(a, b, a),

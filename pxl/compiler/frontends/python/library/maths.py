@@ -122,7 +122,7 @@ def hypot(*coordinates: Any) -> Any:
 def dist(p: Any, q: Any) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    size, _ = _reals(np.result_type(p[0], q[0]).type(0), 0)
+    (size,) = _reals(np.result_type(np.asarray(p), np.asarray(q)).type(0))
     for one, other in zip(p, q):  # noqa: B905
         x, y = _reals(one, other)
         size = np.hypot(size, x - y)
@@ -221,7 +221,7 @@ def factorial(n: Any) -> Any:
         raise ValueError("factorial() not defined for negative values")
     if n >= len(_FACTORIALS):
         raise OverflowError("this factorial does not fit in 64 bits")
-    return int(_FACTORIALS[n])
+    return int(_FACTORIALS[int(n)])
 
 
 def _product(a: Any, b: Any) -> Any:
