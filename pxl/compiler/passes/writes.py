@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -41,6 +42,7 @@ class _Output:
     """For each field or lane of an element, the names that it has."""
 
 
+@functools.lru_cache(maxsize=4)  # it is asked once for each output
 def partly_written(task: ir.Task) -> frozenset[str]:
     """The outputs of which a task may leave a part as it was, or read one before writing it."""
     found = set()
