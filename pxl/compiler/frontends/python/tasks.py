@@ -331,7 +331,12 @@ class _Pass:
                 raise Refusal(
                     "this gives one number, so nothing says how long the result is: return an array"
                 )
-            arrays.assign(b, output, result)
+            try:
+                arrays.assign(b, output, result)
+            except Refusal:
+                # The other results do not depend on this one, so one pass can learn all dtypes.
+                if not b.has_learnt:
+                    raise
 
     def _total(self, name: str, total: Total) -> TotalValue:
         b, shape = self._b, total.shape
