@@ -89,8 +89,9 @@ def in_order(keys: Any, labels: Any = None, wanted: Any = None) -> Any:
     if most(n) > _MAX_MERGED:
         _sort_heap(keys, labels)
     elif is_constant(n) and 0 < n <= _MAX_LISTED:
+        zero = int(_hidden_zero()[0])
         for i, j in _table(n, wanted):
-            _exchange(keys, labels, i, j)
+            _exchange(keys, labels, i, j, zero)
     else:
         _sort_merging(keys, labels)
     return finished(keys), None if labels is None else finished(labels)
@@ -111,16 +112,27 @@ def _is_after(keys: Any, labels: Any, i: Any, j: Any) -> Any:
     return (other < one) | ((other == one) & (labels[j] < labels[i]))
 
 
-def _exchange(keys: Any, labels: Any, i: Any, j: Any) -> None:
+@on_host
+@functools.cache
+def _hidden_zero() -> Any:
+    """Added to where a value is stored, so that the driver cannot tell it was loaded from there.
+
+    Intel's would make `a[i] = b if c else a[i]` a masked store, which on AMD's processors makes the
+    whole sort six times slower.
+    """
+    return np.zeros(1, np.uint8)
+
+
+def _exchange(keys: Any, labels: Any, i: Any, j: Any, zero: Any = 0) -> None:
     is_swapped = _is_after(keys, labels, i, j)
     for a in (keys,) if labels is None else (keys, labels):
         one, other = a[i], a[j]
-        a[i] = other if is_swapped else one
+        a[i + zero] = other if is_swapped else one
         a[j] = one if is_swapped else other
 
 
 def _sort_merging(keys: Any, labels: Any) -> None:
-    n, run = len(keys), 1
+    n, run, zero = len(keys), 1, int(_hidden_zero()[0])
     while run < n:
         gap = run
         while gap > 0:
@@ -128,7 +140,7 @@ def _sort_merging(keys: Any, labels: Any) -> None:
             while start + gap < n:
                 if (start ^ (start + gap)) < 2 * run:  # both are in the two runs being merged
                     for i in range(start, min(start + gap, n - gap)):
-                        _exchange(keys, labels, i, i + gap)
+                        _exchange(keys, labels, i, i + gap, zero)
                 start += 2 * gap
             gap = gap >> 1
         run *= 2
