@@ -86,7 +86,7 @@ def on_cpu(workload, inputs, model, threads=True):
             if name in peers:
                 peers[f"{name}, in pieces"] = _in_pieces(peers[name], nbytes, model)
     if formula not in (row_sums, hits) and (jax := optional("jax")):
-        peers["JAX"] = _with_jax(jax, formula, doubles := model.dtype == np.float64)
+        peers["JAX"] = _with_jax(jax, formula, doubles := inputs[0].dtype == np.float64)
         if formula in JAX:
             peers["JAX, another way"] = _with_jax(jax, JAX[formula], doubles)
     return peers

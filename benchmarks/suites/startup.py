@@ -49,7 +49,7 @@ IN_NUMBA = {
     + GUFUNC
     + "def softmax(x, out):\n    out[:] = row(x)",
 }
-CACHES = ("PXL_CACHE_DIR", "NUMBA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
+CACHES = ("PXL_CACHE_DIR", "NUMBA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
 
 
 def run(bench):
