@@ -12,43 +12,50 @@ import scipy.fft
 import pxl
 
 TOLERANCE, CHECK_EVERY = 1e-9, 25
-module = pxl.Module("""
-/* q = A p, where A is the five-point stencil with zeros beyond the edges. */
-task stencil(whole double p[H][W], out double *q, sum double *pq) {
-    const int i = pxl_task / W, j = pxl_task % W;
-    *q = 4 * p[i][j] - (i > 0 ? p[i - 1][j] : 0) - (i < H - 1 ? p[i + 1][j] : 0)
-                     - (j > 0 ? p[i][j - 1] : 0) - (j < W - 1 ? p[i][j + 1] : 0);
-    pxl_add(pq, p[i][j] * *q);
-}
 
-/* The solver may reach the exact answer between two checks, and must not divide 0 by 0 then. */
-double ratio(double a, double b) { return b == 0 ? 0 : a / b; }
 
-task descend(inout double *x, inout double *r, in double p, in double q, double rr, double pq,
-             sum double *new_rr) {
-    *x += ratio(rr, pq) * p;
-    *r -= ratio(rr, pq) * q;
-    pxl_add(new_rr, *r * *r);
-}
+@pxl.task("(h,w)->()", pq=pxl.Sum(np.float64))
+def stencil(p, pq):
+    """One element of q = A p, where A is the five-point stencil with zeros beyond the edges."""
+    height, width = p.shape
+    i, j = divmod(pxl.task_index(), width)
+    above, below = p[i - 1, j] if i > 0 else 0, p[i + 1, j] if i < height - 1 else 0
+    left, right = p[i, j - 1] if j > 0 else 0, p[i, j + 1] if j < width - 1 else 0
+    q = 4 * p[i, j] - above - below - left - right
+    pq += p[i, j] * q
+    return q
 
-task turn(inout double *p, in double r, double new_rr, double rr) {
-    *p = r + ratio(new_rr, rr) * *p;
-}
-""")
+
+def ratio(a, b):
+    """The solver may reach the exact answer between two checks, and must not divide 0 by 0 then."""
+    return a / b if b else 0
+
+
+@pxl.task(new_rr=pxl.Sum(np.float64))
+def descend(x, r, p, q, rr, pq, new_rr):
+    step = ratio(rr, pq)
+    r = r - step * q
+    new_rr += r * r
+    return x + step * p, r
+
+
+@pxl.task
+def turn(p, r, new_rr, rr):
+    return r + ratio(new_rr, rr) * p
 
 
 def solve(rt, b):
     """The solution of A x = b, and how many iterations it took."""
-    stencil, descend, turn = (rt.map(module[name]) for name in ("stencil", "descend", "turn"))
+    stencils, descents, turns = map(rt.map, (stencil, descend, turn))
     r = rt.to_device(b)
     x, p, q = rt.device_zeros(b.shape, b.dtype), r.copy(), rt.device_empty(b.shape, b.dtype)
     rr, new_rr, pq = (rt.device_empty((), b.dtype) for _ in range(3))
     rr.fill(bb := np.vdot(b, b))
 
     for iteration in range(1, b.size + 1):
-        stencil.execute(p, tasks=b.shape, out=(q, pq))
-        descend.execute(x, r, p, q, rr, pq, out=new_rr)
-        turn.execute(p, r, new_rr, rr)
+        stencils.execute(p, tasks=b.shape, out=(q, pq))
+        descents.execute(x, r, p, q, rr, pq, out=(x, r, new_rr))
+        turns.execute(p, r, new_rr, rr, out=p)
         rr, new_rr = new_rr, rr
         if iteration % CHECK_EVERY == 0 and rr.item() <= TOLERANCE**2 * bb:
             return x.get(), iteration

@@ -7,25 +7,18 @@ import scipy.cluster.vq
 
 import pxl
 
-ROUNDS = 10
-assign = pxl.Module("""
-task assign(in float point[D], whole float centres[K][D],
-            sum double totals[K][D], sum long counts[K]) {
-    float least = INFINITY;
-    int best = 0;
-    for (int k = 0; k < K; k++) {
-        float distance = 0;
-        #pragma unroll
-        for (int d = 0; d < D; d++) {
-            const float gap = point[d] - centres[k][d];
-            distance += gap * gap;
-        }
-        if (distance < least) { least = distance; best = k; }
-    }
-    for (int d = 0; d < D; d++) pxl_add(&totals[best][d], point[d]);
-    pxl_add(&counts[best], 1);
-}
-""")["assign"]
+CLUSTERS, DIMENSIONS, ROUNDS = 64, 16, 10
+
+
+@pxl.task(
+    "(d),(k,d)->",
+    totals=pxl.Sum(np.float64, (CLUSTERS, DIMENSIONS)),
+    counts=pxl.Sum(np.int64, CLUSTERS),
+)
+def assign(point, centres, totals, counts):
+    nearest = ((centres - point) ** 2).sum(axis=1).argmin()
+    totals[nearest] += point
+    counts[nearest] += 1
 
 
 def kmeans(rt, points, centres):
@@ -39,10 +32,11 @@ def kmeans(rt, points, centres):
 
 
 def make_data(count):
-    """Points in 64 blobs, and a rough guess at each blob's centre."""
+    """Points in blobs, and a rough guess at each blob's centre."""
     rng = np.random.default_rng(0)
-    blobs = 3 * rng.standard_normal((64, 16), np.float32)
-    points = rng.standard_normal((count, 16), np.float32) + blobs[rng.integers(0, 64, count)]
+    blobs = 3 * rng.standard_normal((CLUSTERS, DIMENSIONS), np.float32)
+    points = rng.standard_normal((count, DIMENSIONS), np.float32)
+    points += blobs[rng.integers(0, CLUSTERS, count)]
     return points, blobs + rng.standard_normal(blobs.shape, np.float32)
 
 

@@ -15,21 +15,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import pxl
 
-correlate = pxl.Module("""
-task correlate(in float patch[H][W], whole float weights[H][W], out float *pixel) {
-    float total = 0;
-    #pragma unroll
-    for (int y = 0; y < H; y++) {
-        #pragma unroll
-        for (int x = 0; x < W; x++) total += patch[y][x] * weights[y][x];
-    }
-    *pixel = total;
-}
-""")["correlate"]
-
 # An unsharp mask: twice the pixel, less a Gaussian blur.
 SHARPEN = -np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]).astype(np.float32) / 256
 SHARPEN[2, 2] += 2
+
+
+@pxl.task("(h,w),(h,w)->()")
+def correlate(patch, weights):
+    return (patch * weights).sum()
 
 
 def with_scipy(image):

@@ -12,25 +12,15 @@ import numpy as np
 
 import pxl
 
-# The vectors are columns, so that the members of a team read neighbouring addresses.
-nearest = pxl.Module("""
-team task nearest(in float query[D], whole float columns[D][K], out int *index) {
-    float least = INFINITY;
-    int best = -1;
-    pxl_each(k, K) {
-        float distance = 0;
-        #pragma unroll
-        for (int d = 0; d < D; d++) {
-            const float gap = columns[d][k] - query[d];
-            distance += gap * gap;
-        }
-        if (distance < least) { least = distance; best = k; }
-    }
-    best = pxl_argmin(least, best);
-    if (best < 0) pxl_fail(1);  /* the query holds a NaN, or is too far away to measure */
-    pxl_once *index = best;
-}
-""")["nearest"]
+
+# The vectors are columns, so that neighbouring distances are made from neighbouring addresses.
+@pxl.task("(d),(d,k)->()")
+def nearest(query, columns):
+    distances = ((columns - query[:, None]) ** 2).sum(axis=0)
+    best = distances.argmin()
+    if not np.isfinite(distances[best]):
+        raise ValueError("the query holds a NaN, or is too far away to measure")
+    return best
 
 
 def make_data(vectors, queries):

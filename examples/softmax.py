@@ -8,16 +8,11 @@ import trio
 
 import pxl
 
-softmax = pxl.Module("""
-team task softmax(in float x[N], out float y[N]) {
-    float top = -INFINITY, total = 0;
-    pxl_each(i, N) top = fmax(top, x[i]);
-    top = pxl_max(top);
-    pxl_each(i, N) total += y[i] = exp(x[i] - top);
-    total = pxl_sum(total);
-    pxl_each(i, N) y[i] /= total;
-}
-""")["softmax"]
+
+@pxl.task("(n)->(n)")
+def softmax(x):
+    e = np.exp(x - x.max())
+    return e / e.sum()
 
 
 def with_numpy(x):
