@@ -261,3 +261,21 @@ def test_a_gpu_keeps_a_row_in_registers_unless_a_macro_can_take_its_address(rt, 
     x = np.arange(3 * 77, dtype=np.float32).reshape(3, 77)
     assert ("pxl_y_held" in function.source(x)) == held
     assert_array_equal(rt.map(function)(x), 2 * x + 2)
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        ("z[i] = y[i] * 2", lambda y: y * 2),
+        ("z[i] = y[N - 1 - i]", lambda y: y[:, ::-1]),
+        ("z[i] = y[0] + y[N - 1]", lambda y: y[:, :1] + y[:, -1:] + 0 * y),
+    ],
+)
+def test_a_pass_sees_all_that_the_pass_before_it_wrote(any_rt, second, expected):
+    function = pxl.Module(f"""
+        team task f(in float x[N], out float y[N], out float z[N]) {{
+            pxl_each(i, N) y[i] = x[i] + 1;
+            pxl_each(i, N) {second};
+        }}""")["f"]
+    x = np.arange(3 * 77, dtype=np.float32).reshape(3, 77)
+    assert_array_equal(any_rt.map(function)(x)[1], expected(x + 1))

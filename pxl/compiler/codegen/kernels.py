@@ -21,6 +21,7 @@ from pxl.compiler.extents import is_compiled
 from pxl.compiler.passes.bounds import check_bounds
 from pxl.compiler.passes.checks import add_checks
 from pxl.compiler.passes.effects import Effects
+from pxl.compiler.passes.merging import merge_passes
 from pxl.compiler.passes.narrowing import narrow_doubles
 from pxl.compiler.passes.spills import spill_long_arrays
 from pxl.compiler.passes.totals import check_totals
@@ -89,6 +90,8 @@ def generate(
     if around.is_checked:
         task = add_checks(task, [name for name, x in variant.layouts if x.form is Form.RAGGED])
     checked = with_checks(task)
+    if target.cpu:  # a GPU's registers hold the row between passes
+        checked = merge_passes(checked)
     task = spill_long_arrays(checked, sizes, around.records, target.cpu)
     if task is not checked or like:
         variant = attrs.evolve(variant, team=like.team if like and task is checked else 1)

@@ -46,6 +46,21 @@ PXL_INLINE bool pxl_any(pxl_ints mask) { return any(PXL_TO_EIGHT(PXL_OR, mask));
 PXL_INLINE bool pxl_all(pxl_ints mask) { return all(PXL_TO_EIGHT(PXL_AND, mask)); }
 #endif
 
+/* Before AVX-512, a real and a long convert lane by lane. Most fit an int, which converts at once. */
+#define PXL_THROUGH_INTS(from, to, are_large)                                                 \
+PXL_OVERLOAD to pxl_as_##to(from value) {                                                     \
+    if (PXL_LIKELY(!pxl_any(PXL_CONVERT(are_large, pxl_ints))))                               \
+        return PXL_CONVERT(PXL_CONVERT(value, pxl_ints), to);                                 \
+    return PXL_CONVERT(value, to);                                                            \
+}
+#define PXL_LARGE_LONGS (PXL_AS(value, pxl_ulongs) + 0x80000000UL) >> 32 != 0
+PXL_THROUGH_INTS(pxl_floats, pxl_longs, fabs(value) >= 0x1p31f)
+PXL_THROUGH_INTS(pxl_longs, pxl_floats, PXL_LARGE_LONGS)
+#ifdef cl_khr_fp64
+PXL_THROUGH_INTS(pxl_doubles, pxl_longs, fabs(value) >= 0x1p31)
+PXL_THROUGH_INTS(pxl_longs, pxl_doubles, PXL_LARGE_LONGS)
+#endif
+
 #define PXL_UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 #define PXL_EACH_LANE PXL_UNROLLED(pxl_lane, PXL_WIDTH)
 #define PXL_EACH_LANE_IN(mask) \

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pxl.compiler import ir, types
-from pxl.compiler.types import BOOL, HALF, INDEX, INT, Scalar
+from pxl.compiler.types import BOOL, HALF, INDEX, INT, LONG, Scalar
 
 MASK = "pxl_ints"
 """The type of a truth value that varies. Each lane is 0 or -1."""
@@ -55,6 +55,8 @@ def converted(value: Value, to: types.Type) -> Value:
     if kind == BOOL:
         return truth(f"({value.text} != ({given.name})0)", given)
     text = f"PXL_CONVERT({'-' if given == BOOL else ''}{value.text}, {vector_type(kind)})"
+    if LONG in (given, kind) and (given.is_real or kind.is_real):
+        text = f"pxl_as_{vector_type(kind)}({value.text})"
     # An unsigned value may wrap around between two lanes, which a wider one would show.
     is_even = not kind.is_real and kind.size >= 4 and (given.is_signed or kind.size == given.size)
     if value.first and is_even:

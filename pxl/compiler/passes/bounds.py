@@ -115,15 +115,17 @@ class _Walk:
             return index
         code: list[ir.Node] = []
         given = index = trees.let("pxl_given", trees.cast(node.type, index), code)
-        if node.wraps and not is_natural:
-            index = trees.let(
-                "pxl_wrapped", op("?", op("<", given, 0), op("+", given, size), given), code
-            )
+        failure: list[ir.Node] = [ir.Fail(given, node.reason, at=node.at)]
+        if node.wraps and not is_natural:  # which is rare, so it is off the usual path
+            code.append(ir.Declare(variable := ir.Variable("pxl_wrapped", node.type), given))
+            index = ir.Name(variable)
+            is_too_low = op("|", op(">=", given, 0), op("<", given, op("-", size)))
+            failure = [trees.when(is_too_low, *failure), ir.Assign(index, "+", size)]
         unsigned = types.UINT if node.type == types.INT else types.ULONG
-        is_outside = op(">=", ir.Cast(unsigned, index), ir.Cast(unsigned, size))
+        is_outside = op(">=", ir.Cast(unsigned, given), ir.Cast(unsigned, size))
         if node.type == types.INDEX:  # which is as wide as the call needs
-            is_outside = op("|", op("<", index, 0), op(">=", index, size))
-        code.append(trees.when(is_outside, ir.Fail(given, node.reason, at=node.at)))
+            is_outside = op("|", op("<", given, 0), op(">=", given, size))
+        code.append(trees.when(is_outside, *failure))
         return ir.Sequence(tuple(code), index, at=node.at)
 
     def _is_beyond(self, node: ir.Node, bound: Polynomial, side: int, steps: int = 0) -> bool:
