@@ -76,7 +76,7 @@ def computed(rt, functions, dtypes, arguments):
 
 
 def name_of(function):
-    name = function.__name__
+    name = getattr(function, "__name__", str(function))
     if name != "<lambda>":
         return name
     return (
@@ -141,16 +141,15 @@ def check(rt, functions, *arguments, ulps=16, dtype=None):
     assert not problems, "\n".join(problems)
 
 
-def on_all_drivers(*cases):
-    """Marks a test whose other cases run only on the first driver, since each costs a build."""
+def on_one_cpu(*shared):
+    """Marks a test that later CPU drivers skip, except for the `shared` cases: builds are slow."""
 
     def mark(test):
         @functools.wraps(test)
         def marked(rt, **given):
-            (case,) = given.values()
-            if str(case) not in cases and _FIRST.setdefault(test, rt) is not rt:
-                pytest.skip("the first driver has run this case")
-            _FIRST.setdefault(test, rt)
+            is_later = rt.clusters[0].kind == "cpu" and _FIRST.setdefault(test, rt) is not rt
+            if is_later and not any(str(case) in shared for case in given.values()):
+                pytest.skip("another CPU driver has run this")
             test(rt, **given)
 
         return marked

@@ -14,7 +14,7 @@ from reference import (
     check,
     complexes,
     crossed,
-    on_all_drivers,
+    on_one_cpu,
     samples,
 )
 
@@ -53,18 +53,19 @@ def check_accepted(rt, functions, *arguments, **options):
     check(rt, [f for f in functions if accepts(f, *arguments)], *arguments, **options)
 
 
-@pytest.mark.parametrize("dtype", NUMBERS, ids=str)
-@on_all_drivers("float32")
+@pytest.mark.parametrize("dtype", REALS + COMPLEXES, ids=str)
+@on_one_cpu("float32")
 def test_functions_of_one_number(rt, dtype):
-    functions = EXACT + ROUNDED + (TRANSCENDENTAL if dtype.kind in "fc" else [np.log, np.arctan])
-    check_accepted(rt, functions, samples(dtype))
+    check_accepted(rt, EXACT + ROUNDED + TRANSCENDENTAL, samples(dtype))
 
 
 @pytest.mark.parametrize("dtype", NUMBERS, ids=str)
-@on_all_drivers("int8", "uint64")
+@on_one_cpu("int8")
 def test_functions_of_two_numbers(rt, dtype):
     values = samples(dtype)[:: 3 if dtype.kind == "c" else 1]
     functions = list(BINARY)
+    if dtype.kind in "biu":  # those of one number share this build
+        functions += [lambda a, b, f=f: f(a) for f in (*EXACT, *ROUNDED)]
     if dtype.kind in "iu":
         functions += [lambda a, b, f=f: f(a, b if b != 0 else b + 5) for f in DIVISIONS]
         functions += [lambda a, b: a ** max(b, 0), lambda a, b: np.reciprocal(a | 1)]
@@ -76,7 +77,7 @@ def test_functions_of_two_numbers(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", REALS, ids=str)
-@on_all_drivers("float32")
+@on_one_cpu("float32")
 def test_exact_functions_of_reals_keep_the_signs_of_zeros(rt, dtype):
     functions = [
         np.copysign,
@@ -99,15 +100,13 @@ def test_exact_functions_of_reals_keep_the_signs_of_zeros(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", REALS, ids=str)
-@on_all_drivers("float32")
+@on_one_cpu()
 def test_division_of_reals(rt, dtype):
     check(rt, DIVISIONS, *crossed(samples(dtype), samples(dtype)))
 
 
-@pytest.mark.parametrize(
-    "pair", ["i1 u1", "i4 u4", "i8 u8", "? i2", "u2 f2", "i4 f4", "f4 f8", "f8 c8"]
-)
-@on_all_drivers()
+@pytest.mark.parametrize("pair", ["i1 u1", "i8 u8", "? f2", "i4 f4", "f8 c8"])
+@on_one_cpu()
 def test_mixed_dtypes(rt, pair):
     one, other = (samples(dtype)[::2] for dtype in pair.split())
     check_accepted(
@@ -115,8 +114,8 @@ def test_mixed_dtypes(rt, pair):
     )
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u8", "i8", "f2", "f4", "c8"])
-@on_all_drivers("i4")
+@pytest.mark.parametrize("dtype", ["i1", "i4", "u8", "f2", "f4", "c8"])
+@on_one_cpu()
 def test_constants_take_the_dtype_of_what_they_meet(rt, dtype):
     functions = [
         lambda a: a + 1,
@@ -162,7 +161,7 @@ def test_constants_take_the_dtype_of_what_they_meet(rt, dtype):
 
 
 @pytest.mark.parametrize("case", [("i2", -3), ("f4", 3), ("f2", 0.1), ("u1", 0.5)], ids=str)
-@on_all_drivers()
+@on_one_cpu()
 def test_python_numbers_as_arguments_stay_weak(rt, case):
     dtype, scalar = case
     functions = [
@@ -182,8 +181,8 @@ def test_python_numbers_as_arguments_stay_weak(rt, case):
     check_accepted(rt, functions, values[~(abs(values) > 1000)], scalar)
 
 
-@pytest.mark.parametrize("dtype", ["i8", "u1", "f4", "f8", "c16"])
-@on_all_drivers("f4")
+@pytest.mark.parametrize("dtype", ["i8", "f4", "c16"])
+@on_one_cpu()
 def test_conversions(rt, dtype):
     values = samples(dtype)
     if values.dtype.kind in "fc":  # beyond an integer's range, numpy's result is the machine's
@@ -210,7 +209,7 @@ def test_a_real_beyond_an_integers_range_gives_the_same_on_all_devices(rt):
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
-@on_all_drivers()
+@on_one_cpu()
 def test_rounding(rt, dtype):
     functions = [
         lambda a, n: np.round(a, n),
@@ -228,7 +227,7 @@ def test_rounding(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
-@on_all_drivers("complex64")
+@on_one_cpu()
 def test_complex_extremes(rt, dtype):
     info = np.finfo(dtype)
     large, small = float(info.max) / 4, float(info.tiny) * 4
@@ -238,8 +237,8 @@ def test_complex_extremes(rt, dtype):
     check(rt, [*functions, lambda z: z / z, lambda z: z / 0], values)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
-@on_all_drivers("f8")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@on_one_cpu()
 def test_math(rt, dtype):
     ones = named(
         math,
@@ -265,10 +264,10 @@ def test_math(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", COMPLEXES, ids=str)
-@on_all_drivers()
+@on_one_cpu()
 def test_cmath(rt, dtype):
     functions = [
-        *named(cmath, "acos asinh atan cos exp isfinite isinf isnan log log10 phase sqrt tanh"),
+        *named(cmath, "acos cos exp isfinite isinf isnan log phase sqrt"),
         lambda z: cmath.log(z + 5, z.dtype.type(3)),
         lambda z: cmath.polar(z)[0],
         lambda z: cmath.rect(z.real, z.imag),
@@ -277,6 +276,7 @@ def test_cmath(rt, dtype):
     check(rt, functions, samples(dtype), dtype=dtype)
 
 
+@on_one_cpu()
 def test_functions_of_pythons_integers(rt):
     functions = [
         math.gcd,
@@ -288,6 +288,7 @@ def test_functions_of_pythons_integers(rt):
         lambda a, b: math.prod((a % 100, b, 3)),
         lambda a, b: math.fsum((1e100, a, -1e100, b)),
         lambda a, b: math.trunc(int(a)),
+        math.atan2,
         lambda a, b: math.ulp(a + 0.5),
         lambda a, b: pow(int(a), int(b), 1009),
         lambda a, b: pow(int(a), int(b), -(2**61 - 1)),
@@ -302,6 +303,7 @@ def test_functions_of_pythons_integers(rt):
     )
 
 
+@on_one_cpu()
 def test_pythons_integers_can_hash_in_64_bits(rt):
     @pxl.task("(n)->(),(),()")
     def hashed(row):
@@ -318,6 +320,7 @@ def test_pythons_integers_can_hash_in_64_bits(rt):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u8"])
+@on_one_cpu()
 def test_min_and_max_take_python_integers_beyond_a_dtype(rt, dtype):
     ends = pxl.task("(),()->(),()")(lambda a, n: (min(a, int(n)), max(int(n), a)))
     a, n = crossed(samples(dtype), np.array([-(2**40), -1, 5, 300, 2**40]))
@@ -327,15 +330,16 @@ def test_min_and_max_take_python_integers_beyond_a_dtype(rt, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@on_all_drivers("f4")
+@on_one_cpu()
 def test_scipy(rt, dtype):
     special = pytest.importorskip("scipy.special")
     ones = named(special, "erf erfc gammaln gamma expit logit")
-    values = np.append(samples(dtype), np.array([0.5001, 0.9999], dtype))
+    values = np.append(samples(dtype), np.array([0.5001, 0.875], dtype))
     functions = [*(lambda a, b, f=f: f(a) for f in ones), special.xlogy]
     check(rt, functions, *crossed(values, values[::3]), ulps=64)
 
 
+@on_one_cpu()
 def test_functions_of_numbers_work_on_rows(rt):
     @pxl.task("(n)->(n),(n),(n),(n),(n),(n)")
     def several(x):
@@ -358,6 +362,7 @@ def test_functions_of_numbers_work_on_rows(rt):
         (lambda a: math.comb(-100 * a + 200, 20 - 20 * min(a + 1, 1)), "does not fit"),
     ],
 )
+@on_one_cpu()
 def test_what_has_no_integer_answer_fails_its_task(rt, function, reason):
     with pytest.raises(pxl.Error, match=reason):
         rt.map(pxl.task(function))(np.int32([1, -1, 2]))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from reference import on_one_cpu
 
 import pxl
 
@@ -75,6 +76,7 @@ def test_batches_and_teams_change_nothing(any_rt, options):
         assert tries[k] == count + (next(stream) * 10 >> 32) * 1000
 
 
+@on_one_cpu()
 def test_distributions_of_reals(rt):
     @pxl.task("()->(),(),(),(),(),(),()")
     def draws(seed):
@@ -99,6 +101,7 @@ def test_distributions_of_reals(rt):
     assert abs(np.corrcoef([*results, *others]) - np.eye(9)).max() < 5 / COUNT**0.5
 
 
+@on_one_cpu()
 def test_integers_are_unbiased(rt):
     @pxl.task("()->(),(),(),(),(),()")
     def draws(high):
@@ -124,6 +127,7 @@ def test_integers_are_unbiased(rt):
     assert is_distributed(unsigned, lambda x: x / 2**64)
 
 
+@on_one_cpu()
 def test_shapes_and_arrays_of_parameters(rt):
     @pxl.task("(n)->(n),(2,n),(n),(n)")
     def draws(means):
@@ -160,6 +164,7 @@ def test_singles_need_no_doubles_and_run_as_vectors(rt):
     assert cluster.kind != "cpu" or "pxl_live" in code
 
 
+@on_one_cpu()
 def test_an_empty_range_fails_its_task(rt):
     with pytest.raises(pxl.Error, match="low >= high"):
         rt.map(pxl.task(lambda n: pxl.rng(0).integers(n)))(np.array([3, 0]))

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from reference import check, crossed, on_all_drivers
+from reference import check, crossed, on_one_cpu
 
 import pxl
 
@@ -25,7 +25,7 @@ SPANS = np.array(["NaT", -100_000, -7, -1, 0, 1, 3, 86_400], "m8[s]")
 
 
 @pytest.mark.parametrize("units", ["s ns", "M D", "W Y"])
-@on_all_drivers()
+@on_one_cpu()
 def test_two_dates(rt, units):
     one, other = (DATES.astype(f"M8[{unit}]") for unit in units.split())
     functions = [
@@ -47,6 +47,7 @@ def test_two_dates(rt, units):
     check(rt, functions, *crossed(one, other))
 
 
+@on_one_cpu()
 def test_two_spans(rt):
     functions = [
         *COMPARISONS,
@@ -72,6 +73,7 @@ def test_two_spans(rt):
     check(rt, functions, *crossed(SPANS, SPANS.view("m8[250ms]")))
 
 
+@on_one_cpu()
 def test_the_calendar(rt):
     functions = [
         lambda day: day.astype("M8[M]"),
@@ -104,6 +106,7 @@ def test_times_take_every_path(any_rt, count):
     np.testing.assert_array_equal(out[0], times - times[:, :1], strict=True)
 
 
+@on_one_cpu()
 def test_times_in_records(rt):
     @pxl.task
     def length(trip):
@@ -115,6 +118,7 @@ def test_times_in_records(rt):
     np.testing.assert_array_equal(rt.map(length)(trips), wanted, strict=True)
 
 
+@on_one_cpu()
 def test_a_failed_tasks_time_is_nat(rt):
     @pxl.task
     def checked(span):
