@@ -152,8 +152,8 @@ def test_constants_take_the_dtype_of_what_they_meet(rt, dtype):
         lambda a: np.isclose(a, 1),
         lambda a: np.nan_to_num(a, nan=3, posinf=4),
         lambda a: np.angle(a, deg=True),
-        lambda a: a.item(),
-        lambda a: complex(a, a),
+        lambda a: (a // 2 if a.dtype.kind == "u" else a).item(),
+        lambda a: complex(a.item(), a.item()),
         lambda a: bool(a),
         lambda a: not a,
     ]
@@ -202,7 +202,7 @@ def test_every_float16_is_loaded_and_rounded(rt):
 
 
 def test_a_real_beyond_an_integers_range_gives_the_same_on_all_devices(rt):
-    convert = pxl.task("()->(),()")(lambda x: (int(x), np.int32(x)))
+    convert = pxl.task("()->(),()")(lambda x: (np.int64(x), np.int32(x)))
     long, short = rt.map(convert)(np.float32([np.nan, np.inf, -np.inf, 1e30]))
     assert long.tolist() == [0, 2**63 - 1, -(2**63), 2**63 - 1]
     assert short.tolist() == [0, 2**31 - 1, -(2**31), 2**31 - 1]
@@ -357,6 +357,9 @@ def test_functions_of_numbers_work_on_rows(rt):
     [
         (lambda a: 7 // (a + 1), "ZeroDivisionError"),
         (lambda a: np.fmod(7, a + 1), "ZeroDivisionError"),
+        (lambda a: int(np.sqrt(a)), "ValueError: cannot convert NaN"),
+        (lambda a: math.floor(1 / (a + 1)), "OverflowError"),
+        (lambda a: round(np.float32(a) * 2.0**62), "OverflowError"),
         (lambda a: 2**a, "negative integer powers"),
         (lambda a: math.factorial(a), "negative values"),
         (lambda a: math.comb(-100 * a + 200, 20 - 20 * min(a + 1, 1)), "does not fit"),

@@ -97,12 +97,27 @@ def converter(kind: type) -> Callable[..., Any]:
     return convert
 
 
+def _whole_part(b: Builder, value: Number) -> Number:
+    """As in Python, and unlike `astype`, a real that no integer stands for is an error."""
+    real = b.let(value).node
+    limit = as_number(np.float32(2**63)).node
+    is_within = trees.op(
+        "&&", trees.op(">=", real, trees.op("-", limit)), trees.op("<", real, limit)
+    )
+    with b.when(trees.op("!", is_within)):
+        b.fail("ValueError: cannot convert NaN to an integer", trees.op("==", real, real))
+        b.fail("OverflowError: this real does not fit in an integer of 64 bits")
+    return Number(integers.WEAK, trees.cast(c_type(INT64), real))
+
+
 def _python_number(kind: type) -> Callable[..., Any]:
     def convert(b: Builder, value: Any) -> Any:
         if isinstance(value, Array) and all(size == 1 for size in value.shape):
             value = value.get([0] * len(value.shape))
         if is_number(value) and kind_of(value).dtype.kind == "c" and kind is not bool:
             raise Refusal(f"a complex number is no {kind.__name__}: take .real or abs first")
+        if kind is int and isinstance(value, Number) and value.dtype.kind == "f":
+            return _whole_part(b, value)
         is_integer = kind is int and is_number(value) and kind_of(value).dtype.kind == "u"
         dtype = UINT64 if is_integer and not fits(bounds(value), INT64) else PYTHON_TYPES[kind]
         return scalars.convert(b, value, Kind(dtype, True), may_wrap=True)
