@@ -24,6 +24,7 @@ from pxl.engine import waiting
 from pxl.engine.binding import Binding
 from pxl.engine.call import Call
 from pxl.engine.callbacks import calling_run
+from pxl.engine.intake import Intake
 from pxl.engine.order import follow
 from pxl.engine.run import Touch
 from pxl.engine.settings import Settings
@@ -42,13 +43,6 @@ _MAX_KINDS = 1024
 
 
 Sizes: TypeAlias = tuple[tuple[str, int], ...]
-
-
-@attrs.define(eq=False)
-class TaskCounter:
-    """A Map's requests are numbered on, from one group to the next."""
-
-    next: int = 0
 
 
 @attrs.define(eq=False)
@@ -99,7 +93,7 @@ class Group(Call):
             values[position] = np.ndarray(
                 (len(live), *request.values[position].shape), dtype, joined
             )
-        binding, first = gatherer.binding, gatherer.counter.next
+        binding, first = gatherer.binding, gatherer.intake.next_task
         tasks = None if gatherer.split else (len(live),)
         job = self.job = gatherer.binder.bind(values, self._sizes, tasks)
         job.first_task = first
@@ -107,7 +101,7 @@ class Group(Call):
         if job.plan.needs_checks:
             self.clusters = binding.clusters_for(job)
         self.ledger.set_tasks(len(live), first)
-        self.account.latest, gatherer.counter.next = (self.id, self.ledger), first + len(live)
+        self.account.latest, gatherer.intake.next_task = (self.id, self.ledger), first + len(live)
         Call.take_turn(self)
 
     def end(self) -> None:
@@ -170,8 +164,8 @@ class Gatherer:
     While callers wait for room it is a `Feed`, for `cancel` to find.
     """
 
-    def __init__(self, binding: Binding, binder: Binder, counter: TaskCounter) -> None:
-        self.binder, self.counter = binder, counter
+    def __init__(self, binding: Binding, binder: Binder, intake: Intake) -> None:
+        self.binder, self.intake = binder, intake
         self.binding, self.account, self._scheduler = binding, binding.account, binding.scheduler
         positions, signature = binder.recipe.positions, binder.recipe.signature
         split = signature.having(Role.IN, Role.INOUT)
@@ -180,12 +174,10 @@ class Gatherer:
         self.split = [(positions[p.name], p.element.dtype) for p in split]
         self.changed = [positions[p.name] for p in split if p.role is Role.INOUT]
         self.outputs = [positions[p.name] for p in signature.outputs]
-        self.waiting_requests = self._waiting_bytes = 0
-        self._open: dict[object, Group] = {}
         self._recent: list[weakref.ref[Group]] = []
         self._kinds: dict[object, object] = {}
         """A token for each set of shapes and types that has passed the checks."""
-        self._cancellations = self._blocked = self._stream_length = 0
+        self._cancellations = self._blocked = 0
 
     async def submit(
         self, given: list[Any], sizes: Sizes, settings: Settings, has_out: bool
@@ -236,9 +228,9 @@ class Gatherer:
         return group.answer(request)
 
     def _joinable(self, key: object, settings: Settings) -> Group | None:
-        if settings.stream and settings.stream._joined != self._stream_length:
-            self._open.clear()  # another run has come between, and a request must not pass that
-        group = self._open.get(key)
+        if settings.stream and settings.stream._joined != self.intake.stream_length:
+            self.intake.open.clear()  # another run has come between, and no request may pass it
+        group = self.intake.open.get(key)
         return None if group is None or group.ledger.stopping else group
 
     def _open_group(self, group: Group, touches: list[Touch], is_shared: bool, waits: bool) -> None:
@@ -252,8 +244,8 @@ class Gatherer:
                 follow(group, earlier)
             self._recent = [*self._recent[-1:], weakref.ref(group)]
         if is_shared:
-            self._open[group.key] = group
-            self._stream_length = group.stream._joined if group.stream else 0
+            self.intake.open[group.key] = group
+            self.intake.stream_length = group.stream._joined if group.stream else 0
 
     def _join(self, group: Group, request: _Request, is_free: bool) -> None:
         nbytes = 0
@@ -262,8 +254,8 @@ class Gatherer:
             nbytes = sum(map(len, request.copies))
         group.requests += [request]
         group.nbytes += nbytes
-        self.waiting_requests += 1
-        self._waiting_bytes += nbytes
+        self.intake.waiting_requests += 1
+        self.intake.waiting_bytes += nbytes
 
     def copy_rows(self, values: list[Any]) -> list[bytes]:
         copies = []
@@ -286,14 +278,14 @@ class Gatherer:
         """Under the lock: no more requests can join it."""
         if group.key is not None:
             count, key = len(group.requests), group.key
-            if self._open.get(key) is group:
-                del self._open[key]
+            if self.intake.open.get(key) is group:
+                del self.intake.open[key]
             group.key = None
-            self.waiting_requests -= count
-            self._waiting_bytes -= group.nbytes
+            self.intake.waiting_requests -= count
+            self.intake.waiting_bytes -= group.nbytes
 
     def _has_room(self) -> bool:
-        return self.waiting_requests < MAX_REQUESTS and self._waiting_bytes < MAX_BYTES
+        return self.intake.waiting_requests < MAX_REQUESTS and self.intake.waiting_bytes < MAX_BYTES
 
     async def _wait_for_room(self) -> None:
         scheduler, cancellations = self._scheduler, self._cancellations

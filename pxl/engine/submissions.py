@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import numpy as np
 
 from pxl.engine.binding import Binding
-from pxl.engine.gather import Gatherer, TaskCounter
+from pxl.engine.gather import Gatherer, Sizes
+from pxl.engine.intake import Intake
+from pxl.errors import BuildError
 from pxl.functions.function import place_arguments
 from pxl.planning.binder import Binder
+from pxl.planning.specialiser import Choice, Specialiser
 
 _MAX_GATHERERS = 256
 _SHARED_BYTES = 64 << 10
@@ -18,8 +22,9 @@ _SHARED_BYTES = 64 << 10
 
 class Submissions:
     def __init__(self, binding: Binding) -> None:
-        self._binding, self._counter = binding, TaskCounter()
+        self._binding, self.intake = binding, Intake()
         self._gatherers: dict[Binder, Gatherer] = {}
+        self._shares_scalars = False
 
     def submit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         binding = self._binding
@@ -27,15 +32,23 @@ class Submissions:
         values = place_arguments(binding.signature, args, kwargs, binding.defaults)
         sizes = settings.sizes
         if not isinstance(binder, Binder):
-            choice = binder.choose(values, sizes, self._own_inputs(values))
+            choice = self._choose(binder, values, sizes)
             binder, values, sizes = choice.binder, choice.values_from(values), choice.extents
         if (gatherer := self._gatherers.get(binder)) is None:
             if len(self._gatherers) >= _MAX_GATHERERS:
                 self._gatherers.clear()
-            gatherer = self._gatherers.setdefault(binder, Gatherer(binding, binder, self._counter))
+            gatherer = self._gatherers.setdefault(binder, Gatherer(binding, binder, self.intake))
         return gatherer.submit(values, sizes, settings, "out" in kwargs)
 
-    def _own_inputs(self, values: list[Any]) -> tuple[str, ...]:
+    def _choose(self, specialiser: Specialiser, values: list[Any], sizes: Sizes) -> Choice:
+        if not self._shares_scalars:
+            with contextlib.suppress(BuildError):  # if the code needs to know one, such as a size
+                return specialiser.choose(values, sizes, self._own_inputs(values, 0))
+        choice = specialiser.choose(values, sizes, self._own_inputs(values, 1))
+        self._shares_scalars = True
+        return choice
+
+    def _own_inputs(self, values: list[Any], least_axes: int) -> tuple[str, ...]:
         """A Python task does not say which inputs are shared. The answer is the same either way.
 
         A request's own are copied into its batch. Requests share a batch only if they have the
@@ -47,11 +60,13 @@ class Submissions:
         return tuple(
             name
             for position, (name, value, preset) in enumerate(given)
-            if not position or (value is not preset and _is_small_array(value))
+            if not position or (value is not preset and _is_small_array(value, least_axes))
         )
 
 
-def _is_small_array(value: Any) -> bool:
+def _is_small_array(value: Any, least_axes: int) -> bool:
     return isinstance(value, list) or (
-        isinstance(value, np.ndarray | np.generic) and value.nbytes <= _SHARED_BYTES
+        isinstance(value, np.ndarray | np.generic)
+        and value.ndim >= least_axes
+        and value.nbytes <= _SHARED_BYTES
     )
