@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import array
 import importlib
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -73,7 +74,7 @@ class Generic(Function, abc.ABC):
         values = name_arguments(
             self.signature, args, {n: v for n, v in kwargs.items() if n not in _NOT_VALUES}
         )
-        arrays = {n: np.asarray(v) for n, v in values.items() if _becomes_array(v)}
+        arrays = {n: np.asarray(v) for n, v in values.items() if becomes_array(v)}
         function = self.specialised(values | arrays, options.get("extents", {})).function
         known = function.recipe.extent_names
         options["extents"] = {
@@ -99,7 +100,7 @@ class Generic(Function, abc.ABC):
         inputs = {p.name: p for p in self.signature.inputs}
         if wrong := sorted(values.keys() - inputs.keys()):
             raise TypeError(f"'{wrong[0]}' is not an input of {self.signature}")
-        arrays = {n: np.asarray(v) if _becomes_array(v) else v for n, v in values.items()}
+        arrays = {n: np.asarray(v) if becomes_array(v) else v for n, v in values.items()}
         return Bound(
             self, {n: snapshot(inputs[n], v) if is_array(v) else v for n, v in arrays.items()}
         )
@@ -113,11 +114,10 @@ def is_array(value: Any) -> bool:
     )
 
 
-def _becomes_array(value: Any) -> bool:
-    """A list, or another library's array whose dtypes are not numpy's."""
-    return isinstance(value, SEQUENCES) or (
-        hasattr(type(value), "__array__") and not is_array(value)
-    )
+def becomes_array(value: Any) -> bool:
+    """A list, a buffer, or another library's array whose dtypes are not numpy's."""
+    is_like_one = isinstance(value, (*SEQUENCES, memoryview, array.array))
+    return (is_like_one or hasattr(type(value), "__array__")) and not is_array(value)
 
 
 def is_scalar(value: Any) -> bool:

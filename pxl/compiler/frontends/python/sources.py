@@ -35,6 +35,8 @@ def plain_function(function: Any) -> types.FunctionType | None:
 
 
 def library_of(thing: Any) -> str | None:
+    if isinstance(thing, types.FunctionType) and thing.__module__ is None:
+        return None  # its globals have no `__name__`, as a doctest's may not
     name = (
         thing.__name__
         if isinstance(thing, types.ModuleType)
