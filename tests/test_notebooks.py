@@ -89,3 +89,13 @@ m = rt.map(module["slow"], batch_size=64, on_progress=press_stop)
 m(tasks=10_000_000)"""
     assert cell(source).startswith("KeyboardInterrupt")
     assert cell("print(m.status, rt.map(root)(x))") == "cancelled [1. 2. 3.]\n"
+
+
+def test_a_python_task_follows_its_cells_and_can_be_pickled(cell):
+    cell("GAIN = 2\ndef helper(v):\n    return GAIN * v")
+    source = "await asyncio.sleep(0)\n@pxl.task\ndef gain(v):\n    return helper(v)\n"
+    assert cell(source + "gain(x).tolist()") == "[2.0, 8.0, 18.0]"
+    assert cell("import pickle; sent = pickle.dumps(gain)") == ""
+    cell("def helper(v):\n    return GAIN + v")
+    assert cell("gain(x).tolist()") == "[3.0, 6.0, 11.0]"
+    assert cell("pickle.loads(sent)(x).tolist()") == "[2.0, 8.0, 18.0]"
