@@ -16,19 +16,14 @@ from distributed import Client, LocalCluster
 
 import pxl
 
-SOURCE = """
-team task centroid(in float power[F], whole float hertz[F], out float *centre, sum uint bands[B]) {
-    float total = 0, moment = 0;
-    pxl_each(f, F) { total += power[f]; moment += power[f] * hertz[f]; }
-    total = pxl_sum(total);
-    moment = pxl_sum(moment);
-    pxl_once {
-        *centre = moment / total;
-        pxl_add(&bands[min((int)(moment / total / 1000), B - 1)], 1);
-    }
-}
-"""
 BANDS = 8
+
+
+@pxl.task("(f),(f)->()", bands=pxl.Sum(np.uint32, BANDS))
+def spectral_centroid(power, hertz, bands):
+    centre = np.average(hertz, weights=power)
+    bands[min(int(centre / 1000), BANDS - 1)] += 1
+    return centre
 
 
 def main():
@@ -37,7 +32,7 @@ def main():
     frames = 400 if parser.parse_args().small else 50_000
 
     hertz = np.linspace(0, 8000, 256, dtype=np.float32)
-    centroid = pxl.dask.map(pxl.Module(SOURCE)["centroid"], extents={"B": BANDS})
+    centroid = pxl.dask.map(spectral_centroid)
     with (
         tempfile.TemporaryDirectory() as folder,
         LocalCluster(
