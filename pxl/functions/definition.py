@@ -11,13 +11,17 @@ import attrs
 
 from pxl.compiler import ir, trees
 from pxl.compiler.codegen.kernels import Surround, with_checks
-from pxl.compiler.extents import Extent
+from pxl.compiler.extents import Extent, is_compiled
 from pxl.compiler.passes.effects import Effects, values_used
+from pxl.compiler.passes.lengths import passable_extents
 from pxl.compiler.passes.writes import partly_written
 from pxl.compiler.signature import Role, Signature
 
+Sizes: TypeAlias = tuple[tuple[str, int], ...]
 Ask: TypeAlias = Callable[[str, Sequence[str]], Collection[str]]
 """Has a driver build a source with these options, and gives the names of its kernels."""
+
+_MAX_BUILDS = 16  # for sets of extents, before any is passed at run time
 
 
 @attrs.frozen(eq=False)
@@ -172,6 +176,29 @@ class Definition:
         arrays = task.arrays if (task := self.task) else self.signature.parameters
         extents = [e for p in arrays for e in p.extents] + [e for e, _ in self.requirements]
         return tuple(sorted({n for e in (*extents, *(self.task_shape or ())) for n in e.names}))
+
+    def compiled_extents(self, sizes: Mapping[str, int], is_large: bool) -> Sizes:
+        """Those to compile in. Once it has met many, only a large call is worth another build."""
+        named = tuple(pair for pair in sorted(sizes.items()) if is_compiled(pair[0]))
+        if len(self._met) < _MAX_BUILDS:
+            self._met.add(named)
+        if is_large or named in self._met:
+            return named
+        return tuple(pair for pair in named if pair[0] not in self._passable)
+
+    @functools.cached_property
+    def _met(self) -> set[Sizes]:
+        return set()
+
+    @functools.cached_property
+    def _passable(self) -> frozenset[str]:
+        if (
+            self.task
+            and self.effects
+            and not (self.task_shape or self.code.is_generated(self.name))
+        ):
+            return passable_extents(self.task)
+        return frozenset()
 
     def has(self, role: Role) -> bool:
         return bool(self.signature.having(role))

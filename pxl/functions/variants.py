@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pxl.compiler.elements import Element, c_name, device_dtype
-from pxl.compiler.extents import is_compiled
 from pxl.compiler.signature import SPLIT, Role
 from pxl.compiler.targets import Form, Layout, Variant
 from pxl.functions.recipe import Recipe
@@ -18,6 +17,7 @@ from pxl.functions.stage import Stage
 from pxl.functions.windows import Window
 
 _FEW_TASKS, _LONG_ROW = 16, 1 << 14
+_WORTH_A_BUILD = 1 << 24  # elements
 _MIN_LINE = 32  # tasks along the last axis, from which a launch is worth a dimension of its own
 
 
@@ -62,8 +62,7 @@ def stage_variants(
         )
     for stage in recipe.kernels:
         sizes, fan, definition = stage.sizes(extents), _fan(stage, fans), stage.definition
-        values = {name: size for name, size in sizes.items() if not is_compiled(name)}
-        values |= {f"pxl_axis{axis}": size for axis, size in enumerate(tasks)} | {"pxl_fan": fan}
+        values = {f"pxl_axis{axis}": size for axis, size in enumerate(tasks)} | {"pxl_fan": fan}
         layouts, largest = [], max(sizes.values(), default=0)
         for name, parameter in stage.parameters:
             if (row := shapes.rows.get(name)) is None:
@@ -85,10 +84,11 @@ def stage_variants(
                 stored_as = narrow[name].name if name in narrow else None
                 layout = Layout(form, name in resident, stored_as=stored_as)
             layouts.append((parameter.name, layout))
+        is_large = math.prod(shapes.tasks) * fan * largest >= _WORTH_A_BUILD
+        compiled = definition.compiled_extents(sizes, is_large)
+        values |= dict(sorted(sizes.items() - compiled))
         variant = Variant(
-            extents=tuple(
-                (name, size) for name, size in sorted(sizes.items()) if is_compiled(name)
-            ),
+            extents=compiled,
             layouts=tuple(layouts) if definition.task else (),
             wide=largest >= 2**31 - 2**16 and definition.task is not None,
             long_lines=len(tasks) > 1 and tasks[-1] >= _MIN_LINE,

@@ -279,3 +279,29 @@ def test_a_pass_sees_all_that_the_pass_before_it_wrote(any_rt, second, expected)
         }}""")["f"]
     x = np.arange(3 * 77, dtype=np.float32).reshape(3, 77)
     assert_array_equal(any_rt.map(function)(x)[1], expected(x + 1))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_passed"),
+    [
+        ("pxl_each(i, N) y[i] = x[N - 1 - i] + M;", True),
+        ("float t = 0; pxl_each(i, N) t += 1; t = pxl_sum(t) - N + M;"
+         "pxl_each(i, N) y[i] = x[N - 1 - i] + t;", True),
+        ("char a[N]; pxl_each(i, N) y[i] = x[sizeof(a) - 1 - i] + M;", False),
+        ("enum { K = N }; pxl_each(i, N) y[i] = x[K - 1 - i] + M;", False),
+        ("const int k = N; float a[k]; *a = M; pxl_each(i, N) y[i] = x[k - 1 - i] + *a;", False),
+        ("pxl_scratch(float, s, N); pxl_each(i, N) s[i] = x[i];"
+         "pxl_each(i, N) y[i] = s[N - 1 - i] + M;", False),
+    ],
+)  # fmt: skip
+def test_after_many_lengths_a_new_one_costs_no_build(any_rt, body, is_passed):
+    function = pxl.Module(
+        f"team task f(in float x[N], whole float w[2][M], out float y[N]) {{ {body} }}"
+    )["f"]
+    w = np.zeros((2, 3), np.float32)
+    rows = [np.arange(5 * n, dtype=np.float32).reshape(5, n) for n in (*range(1, 17), 77, 300)]
+    sources = [function.source(x, w) for x in rows]
+    assert len(set(sources)) == len(rows) - is_passed
+    assert function.source(rows[0], w) == sources[0]
+    for x in rows[-2:]:
+        assert_array_equal(any_rt.map(function)(x, w), x[:, ::-1] + 3)

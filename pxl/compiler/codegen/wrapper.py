@@ -37,7 +37,7 @@ class Wrapper:
         self._task, self._effects, self._can_fail = task, effects, can_fail
         self._variant, self._geometry = variant, geometry
         self._layouts = dict(variant.layouts)
-        self._sizes = dict(variant.extents)
+        self._sizes = {name: size for name, size in variant.extents if is_compiled(name)}
         self._index = "long" if variant.wide else "int"
         reports = can_fail or bool(task.signature.having(Role.MESSAGE))
         self._loop = TaskLoop(variant, geometry, bool(task.scratch), reports)
@@ -131,7 +131,7 @@ class Wrapper:
                 )
             else:
                 self._offered |= {
-                    n: self._index for n in sorted(extent.names) if not is_compiled(n)
+                    n: self._index for n in sorted(extent.names) if n not in self._sizes
                 }
         address, rows = self._rows(parameter, layout, pointed)
         if parameter.extents or parameter.role in WRITTEN:
@@ -260,7 +260,7 @@ class Wrapper:
         """What the body needs besides its parameters."""
         task, variant, geometry = self._task, self._variant, self._geometry
         for name, variable in task.variables.items():
-            if variable.storage is ir.Storage.SIZE and not is_compiled(name):
+            if variable.storage is ir.Storage.SIZE and name not in self._sizes:
                 self._passed[f"const pxl_index {name}"] = self._lengths.get(name, name)
                 if name not in self._lengths:
                     self._offered.setdefault(name, self._index)

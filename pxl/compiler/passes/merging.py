@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 
 from pxl.compiler import ir, trees
@@ -19,7 +21,8 @@ def merge_passes(task: ir.Task) -> ir.Task:
 def _merged(node: ir.N) -> ir.N:
     if isinstance(node, ir.Each):
         return node
-    node = ir.with_children(node, _merged)
+    merged: Callable[[ir.Node], ir.Node] = _merged
+    node = ir.with_children(node, merged)
     if not isinstance(node, ir.Block):
         return node
     code: list[ir.Node] = []
@@ -39,7 +42,7 @@ def _merged(node: ir.N) -> ir.N:
 
 
 def _is_independent(node: ir.Node) -> bool:
-    """Whether it does the same before a loop as after it. A name in the source could hide another."""
+    """Whether it does the same before a loop as after it. A user's name could hide another."""
     if isinstance(node, ir.Declare):
         return not (node.spelling or trees.mentioned(node))
     return isinstance(node, ir.Block) and not node.statements
