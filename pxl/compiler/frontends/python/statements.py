@@ -95,7 +95,7 @@ class Statements(Expressions):
         else:
             place = (
                 self.place(owner, self.visit(node.slice))
-                if isinstance(owner, Array | Record | Total)
+                if isinstance(owner, Array | Record | Selection | Total)
                 else None
             )
         if not isinstance(place, Array | Selection | Total):
