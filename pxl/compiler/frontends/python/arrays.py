@@ -71,8 +71,7 @@ def as_array(b: Builder, value: Any) -> Array:
     if isinstance(value, _NamedSelection):
         b.learn(value.lesson)
     if isinstance(value, Selection):
-        flat = (b.call(np.ravel, part) for part in (value.array, value.mask))
-        return as_array(b, b.call(library.FUNCTIONS["packed"], *flat))
+        return _packed(b, value)
     if isinstance(value, tuple | list | range):
         return _of_items(b, value)
     value = b.let(value)
@@ -82,6 +81,20 @@ def as_array(b: Builder, value: Any) -> Array:
         lambda at: (
             value if isinstance(value, Record) else scalars.convert(b, value, kind_of(value).dtype)
         ),
+    )
+
+
+def _packed(b: Builder, selection: Selection) -> Array:
+    array, mask = (b.call(np.ravel, part) for part in (selection.array, selection.mask))
+    if not array.dtype.names:
+        return as_array(b, b.call(library.FUNCTIONS["packed"], array, mask))
+    # A task has no memory for records, so these are looked up where they are.
+    places = as_array(b, b.call(np.flatnonzero, mask))
+    return Array(
+        places.shape,
+        array.dtype,
+        lambda at: array.get([places.get(at)]),
+        sources=array.reads_anywhere,
     )
 
 
@@ -247,7 +260,9 @@ def elementwise(b: Builder, work: Callable[..., Any], values: Sequence[Any]) -> 
     if all(is_number(value) or isinstance(value, Record) for value in values):
         return work(*values)
     masks = {value.mask for value in values if isinstance(value, Selection)}
-    if len(masks) == 1 and all(is_number(v) or isinstance(v, Selection) for v in values):
+    is_masked = len(masks) == 1 and all(is_number(v) or isinstance(v, Selection) for v in values)
+    # An element that the mask leaves out may yet be worked out, which must not fail the task.
+    if is_masked and not _can_fail(b, work, values):
         whole = elementwise(b, work, [v.array if isinstance(v, Selection) else v for v in values])
         if isinstance(whole, Array):
             return Selection(whole, masks.pop())
@@ -274,6 +289,12 @@ def elementwise(b: Builder, work: Callable[..., Any], values: Sequence[Any]) -> 
     return tuple(map(result, range(len(parts)))) if isinstance(model, tuple) else result(0)
 
 
+def _can_fail(b: Builder, work: Callable[..., Any], values: Sequence[Any]) -> bool:
+    with b.apart() as trial:
+        work(*(stand_in(v.array.dtype) if isinstance(v, Selection) else v for v in values))
+    return trees.contains(trees.block(*trial), ir.Fail, ir.Within)
+
+
 def stand_in(dtype: DType) -> Number:
     """Some number of this dtype, for code that is only tried out."""
     node = ir.Name(ir.Variable("v", c_type(dtype)))
@@ -296,14 +317,16 @@ def ufunc(b: Builder, function: np.ufunc, values: Sequence[Any], is_operator: bo
 
 def assign(b: Builder, target: Array | Selection, value: Any) -> None:
     """`target[...] = value`, which reads all of `value` before it writes."""
-    mask = None
+    mask: Array | None = None
+    if isinstance(target, _NamedSelection):  # it is a copy, which is no part of the whole array
+        target = as_array(b, target)
     if isinstance(target, Selection):
-        target, mask = target.array, target.mask
+        mask = target.mask
+        target = target.array
         if isinstance(value, Selection) and value.mask is mask:
             value = value.array
         elif not is_number(value):
-            flat = (b.call(np.ravel, part) for part in (target, _safe(b, mask, target)))
-            b.call(library.FUNCTIONS["unpack"], *flat, copy(b, value))
+            b.call(library.FUNCTIONS["unpack"], target, _safe(b, mask, target), copy(b, value))
             return
     if target.put is None:
         raise Refusal("this array cannot be changed: give a .copy() of it a name first")

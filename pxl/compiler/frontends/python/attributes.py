@@ -67,7 +67,7 @@ def _of_array(b: Builder, owner: Array | Number | Selection | Record, name: str)
         case "T":
             return b.call(np.transpose, array)
         case "flat":
-            return b.call(np.ravel, array)
+            return views.reshaped(b, array, (-1,))
         case "real" | "imag":
             return (
                 views.part_of(b, array, name)

@@ -45,6 +45,7 @@ def reduce(
     axes = sorted({views.axis_number(b, each, rank) for each in given})
     result = array.dtype
     if how in ("sum", "prod"):
+        dtype = None if array.dtype.kind == "m" else dtype  # numpy takes no unit here
         try:
             result = getattr(np, how)(np.zeros(1, array.dtype), dtype=dtype).dtype
         except TypeError:

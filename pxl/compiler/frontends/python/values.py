@@ -87,6 +87,8 @@ class Array:
     cost: int = 0
     is_scattered: bool = False
     """Whether two of its elements may be in the same place."""
+    is_strided: bool = False
+    """Whether numpy would have its elements apart or out of order, and copy to flatten it."""
 
     @property
     def reads(self) -> frozenset[tuple[Buffer, Array | None]]:

@@ -48,6 +48,7 @@ def view(array: Array, shape: Shape, source: Callable[[Indices], Indices]) -> Ar
         frozenset((buffer, None) for buffer, _ in array.sources),
         array.cost,
         array.is_scattered,
+        array.is_strided,
     )
 
 
@@ -74,12 +75,19 @@ def checked(b: Builder, index: Size, length: Size) -> Size:
         b.fail(reason.rpartition(", at")[0], detail=as_number(index).node)
         return 0
     ctype = integers.working_type(WEAK, (low, high), (least, most))
-    within = ir.Within(
-        *(trees.cast(ctype, as_number(n).node) for n in (index, length)), reason, low < 0
-    )
+    place, limit = (trees.cast(ctype, as_number(n).node) for n in (index, length))
+    within = ir.Within(place, limit, reason, low < 0)
     span = (0 if low < 0 else min(low, most - 1), most - 1 if low < 0 else min(high, most - 1))
     node = trees.cast(integers.working_type(WEAK, span), b.held(within))
     return b.let(Number(WEAK, node, None, span))  # type: ignore[no-any-return]
+
+
+def _distance(start: Size, stop: Size) -> Any:
+    """Zero or less if `stop` comes first, even by more than an int64 holds."""
+    distance = subtract(stop, start)
+    if isinstance(distance, Number) and distance.bounds is None:
+        return subtract(extreme("max", stop, start), start)
+    return distance
 
 
 def counted(b: Builder, start: Any, stop: Any, step: Any) -> Iteration:
@@ -90,13 +98,13 @@ def counted(b: Builder, start: Any, stop: Any, step: Any) -> Iteration:
     if is_zero is not False:
         b.fail("ValueError: a step cannot be zero", trees.op("!", is_zero))
     is_up = integers.compare(">", step, 0)
-    distance = scalars.select(b, is_up, subtract(stop, start), subtract(start, stop))
-    stride = extreme("max", scalars.select(b, is_up, step, subtract(0, step)), 1)
+    distance = scalars.select(b, is_up, _distance(start, stop), _distance(stop, start))
+    down = subtract(0, extreme("max", step, 1 - 2**63))  # the least int64 has no opposite
+    stride = extreme("max", scalars.select(b, is_up, step, down), 1)
     count = b.let(extreme("max", b.let(distance), 0))
     if stride != 1:
-        count = b.let(
-            integers.divide("/", extreme("max", add(count, subtract(stride, 1)), 0), stride)
-        )
+        later = integers.divide("/", extreme("max", subtract(count, 1), 0), stride)
+        count = b.let(add(extreme("min", count, 1), later))
     low, high = (
         min(bounds(start)[0], bounds(stop)[0] + 1),
         max(bounds(start)[1], bounds(stop)[1] - 1),
@@ -216,9 +224,24 @@ def _subscripted(b: Builder, array: Array, parts: list[Any]) -> Array:
             finders.append(functools.partial(_fixed, checked(b, as_index(b, part), length)))
     result = view(array, tuple(shape), lambda at: [find(at) for find in finders])
     if not tables:
-        return result
+        return attrs.evolve(
+            result, is_strided=array.is_strided or _leaves_gaps(parts, lengths, shape)
+        )
     sources = result.sources.union(*(table.reads_anywhere for table in tables.values()))
     return attrs.evolve(result, sources=sources, cost=result.cost + 3, is_scattered=True)
+
+
+def _leaves_gaps(parts: list[Any], lengths: list[Size], shape: list[Size]) -> bool:
+    """There are none if only the first axis that stays is cut short, and it keeps every element."""
+    sizes, is_inner = iter(shape), False
+    for part, length in zip(parts, lengths, strict=True):
+        size = next(sizes) if part is None or isinstance(part, slice) else 1
+        if is_inner and not is_same(size, length):
+            return True
+        if size != 1 and part.step not in (None, 1):
+            return True
+        is_inner = is_inner or size != 1
+    return False
 
 
 def _stepped(steps: Iteration, axis: int, at: Indices) -> Any:
@@ -241,18 +264,23 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
         return array
     if sorted(order) != list(range(len(array.shape))):
         raise Refusal(f"{tuple(order)} are not the axes of {describe(array)}")
-    return view(
-        array,
-        tuple(array.shape[k] for k in order),
-        lambda at: [at[list(order).index(k)] for k in range(len(at))],
-    )
+    shape = tuple(array.shape[k] for k in order)
+    result = view(array, shape, lambda at: [at[list(order).index(k)] for k in range(len(at))])
+    long = [k for k in order if array.shape[k] != 1]
+    return attrs.evolve(result, is_strided=array.is_strided or long != sorted(long))
+
+
+def detached(array: Array) -> Array:
+    """Where numpy makes a copy. This is only copied if a store could tell the difference."""
+    return Array(array.shape, array.dtype, array.get, sources=array.reads, cost=array.cost)
 
 
 def reshaped(b: Builder, array: Array, shape: Shape) -> Array:
-    size, problem = (
-        multiply(*array.shape),
-        f"{describe(array)} cannot take the shape {spelled(shape)}",
-    )
+    """Always a view."""
+    size = multiply(*array.shape)
+    problem = f"{describe(array)} cannot take the shape {spelled(shape)}"
+    if shape.count(-1) > 1:
+        raise Refusal("only one length of a shape can be -1")
     if -1 in shape:
         rest = multiply(*(n for n in shape if n != -1))
         shape = tuple(
@@ -309,10 +337,14 @@ def field_of(array: Array, name: str) -> Array:
     if name not in (array.dtype.names or ()):
         raise Refusal(f"there is no field '{name}' in {array.dtype}")
     rank, dtype = len(array.shape), array.dtype[name]
-    return Array(
-        (*array.shape, *dtype.shape),
-        dtype.base,
-        lambda at: array.get(at[:rank]).field(name).get(at[rank:]),
-        lambda at, value: array.get(at[:rank]).field(name).put(at[rank:], value),
-        array.buffer,
+
+    def put(at: Indices, value: Any) -> None:
+        array.get(at[:rank]).field(name).put(at[rank:], value)
+
+    return attrs.evolve(
+        view(array, (*array.shape, *dtype.shape), lambda at: at),
+        dtype=dtype.base,
+        get=lambda at: array.get(at[:rank]).field(name).get(at[rank:]),
+        put=put if array.buffer else None,
+        is_strided=True,
     )

@@ -83,3 +83,15 @@ def axis_number(axis: Any, rank: Any) -> Any:
 
 def exchanged(pairs: Any, keys: Any, labels: Any = None) -> Any:
     """The two tuples, after putting each pair of places in order by key and then by label."""
+
+
+def flat(array: Any) -> Any:
+    """A view of it with one axis, even where numpy would copy."""
+
+
+def is_strided(value: Any) -> Any:
+    """Whether it is a view that numpy would copy to flatten."""
+
+
+def detached(array: Any) -> Any:
+    """A copy, which is only made if a store could tell the difference."""

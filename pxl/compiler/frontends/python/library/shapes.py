@@ -18,8 +18,11 @@ from pxl.compiler.frontends.python.library.intrinsics import (
     axis_number,
     checked,
     dense,
+    detached,
     finished,
+    flat,
     generated,
+    is_strided,
     known,
     same_length,
     uncleared,
@@ -55,12 +58,12 @@ def size(a: Any, axis: Any = None) -> Any:
 
 @stands_for(np.ravel)
 def ravel(a: Any) -> Any:
-    return np.asarray(a) if np.ndim(a) == 1 else np.reshape(a, -1)
+    return detached(flat(a)) if is_strided(a) else np.asarray(a) if np.ndim(a) == 1 else flat(a)
 
 
 @method("flatten")
 def flatten(a: Any) -> Any:
-    return np.copy(np.ravel(a))
+    return detached(flat(a))
 
 
 @method("reshape")
@@ -243,7 +246,7 @@ def diag(v: Any, k: Any = 0) -> Any:
     if np.ndim(v) == 2:
         return np.diagonal(v, k)
     same_length(np.ndim(v), 1, "diag takes an array with one or two axes")
-    v = dense(v)
+    v, k = dense(v), operator.index(k)
     result = np.zeros((len(v) + abs(k), len(v) + abs(k)), v.dtype)
     for i in range(len(v)):
         result[i + max(-k, 0), i + max(k, 0)] = v[i]
@@ -268,6 +271,7 @@ def packed(a: Any, mask: Any) -> Any:
 
 @for_compiler
 def unpack(a: Any, mask: Any, values: Any) -> None:
+    a, mask = flat(a), flat(mask)
     same_length(values.ndim, 1, "what is stored through a mask must have one axis")
     if len(values) != 1 and len(values) != np.sum(mask):
         raise ValueError("the mask does not pick as many elements as there are values")

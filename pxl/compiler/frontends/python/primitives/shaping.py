@@ -19,9 +19,12 @@ from pxl.compiler.frontends.python.primitives.table import TABLE, as_shape, stan
 from pxl.compiler.frontends.python.values import (
     Array,
     Indices,
+    Refusal,
     Size,
     bounds,
+    describe,
     is_known,
+    spelled,
 )
 
 
@@ -51,7 +54,27 @@ def _reshape(b: Builder, a: Any, shape: Any) -> Any:
         views.as_index(b, n, "a length")
         for n in (shape if isinstance(shape, tuple | list) else (shape,))
     )
-    return views.reshaped(b, arrays.as_array(b, a), sizes)
+    array = arrays.as_array(b, a)
+    result = views.reshaped(b, array, sizes)
+    # numpy can split the axes of a strided view, but has to copy it to merge them.
+    before, after = (sum(n != 1 for n in each.shape) for each in (array, result))
+    is_copy = array.is_strided and before > 1 and after <= before and result.shape != array.shape
+    return arrays.result_of(views.detached(result) if is_copy else result)
+
+
+@stands_for(intrinsics.flat)
+def _flat(b: Builder, array: Any) -> Array:
+    return views.reshaped(b, arrays.as_array(b, array), (-1,))
+
+
+@stands_for(intrinsics.is_strided)
+def _is_strided(b: Builder, value: Any) -> bool:
+    return isinstance(value, Array) and value.is_strided
+
+
+@stands_for(intrinsics.detached)
+def _detached(b: Builder, array: Array) -> Array:
+    return views.detached(array)
 
 
 @stands_for(np.transpose)
@@ -63,8 +86,14 @@ def _transpose(b: Builder, a: Any, axes: Any = None) -> Any:
 
 @stands_for(np.broadcast_to)
 def _broadcast_to(b: Builder, array: Any, shape: Any) -> Any:
-    own = arrays.as_array(b, array)
-    return arrays.broadcast(b, own, arrays.broadcast_shapes(b, [as_shape(b, shape), own.shape]))
+    own, wanted = arrays.as_array(b, array), as_shape(b, shape)
+    problem = f"{describe(own)} cannot be broadcast to {spelled(wanted)}"
+    if len(own.shape) > len(wanted):
+        raise Refusal(problem)
+    for size, other in zip(own.shape[::-1], wanted[::-1], strict=False):
+        if size != 1:
+            arrays.require_same(b, size, other, problem)
+    return arrays.broadcast(b, own, wanted)
 
 
 @stands_for(np.apply_along_axis)

@@ -1,0 +1,117 @@
+"""Sorts, medians, quantiles and searches."""
+
+import numpy as np
+import pytest
+from rows import check, function_of, run, sample
+
+import pxl
+
+ORDERS = """
+    np.sort(x)
+    np.argsort(x, kind="stable")
+    y = x.copy(); y[1:].sort(); y
+    np.median(x)
+    np.nanmedian(x)
+    np.median(x[x > 0])
+"""
+QUANTILES = """
+    np.quantile(x, 0.3)
+    np.quantile(x, [0.0, 0.25, 1.0])
+    np.percentile(x, 90)
+    np.nanpercentile(x, (10, 50))
+    np.nanquantile(x, q)
+    np.quantile(x, np.array([0.1, 0.7]))
+    np.quantile(x, 0.3, method="lower")
+    np.quantile(x, 0.3, method="higher")
+    np.quantile(x, 0.25, method="nearest")
+    np.quantile(x, 0.3, method="midpoint")
+"""
+ALONG_AXES = """
+    np.sort(m)
+    np.sort(m, axis=0)
+    np.sort(m, axis=None)
+    m.argsort(axis=0, kind="stable")
+    np.median(m)
+    np.median(m, axis=0)
+    np.nanmedian(m, axis=1, keepdims=True)
+    np.median(m.reshape(2, 3, 2), axis=(0, 2))
+    np.quantile(m, [0.2, 0.5], axis=1, keepdims=True)
+"""
+SEARCHES = """
+    np.searchsorted(s, x)
+    s.searchsorted(x[0], side="right")
+    np.searchsorted(s[:9], x, "right")
+    np.interp(x, np.arange(len(s)) / 8 - 2, s)
+    np.interp(x[0], [-1, 0, 2], x[:3], left=7, right=8)
+"""
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n"),
+    [
+        ("f4", 1),
+        ("f4", 9),
+        ("f8", 12),
+        ("f4", 100),
+        ("i1", 33),
+        ("u8", 6),
+        ("?", 7),
+        ("f2", 5),
+        ("f4", 601),
+        ("f4", 8201),
+    ],
+)
+def test_rows_are_put_in_order(rt, dtype, n):
+    check(rt, ORDERS, x=sample(dtype, 19, n, is_odd=True))
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("f4", 7), ("f8", 50), ("i4", 6)])
+def test_quantiles(rt, dtype, n):
+    check(rt, QUANTILES, x=sample(dtype, 19, n, is_odd=True), q=np.linspace(0, 1, 19))
+
+
+def test_along_an_axis(rt):
+    check(rt, ALONG_AXES, m=sample("f4", 19, 3, 4, is_odd=True))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_searches(rt, dtype):
+    ordered = np.sort(sample(dtype, 19, 41, is_odd=True))
+    check(rt, SEARCHES, s=ordered, x=sample(dtype, 19, 11, is_odd=True))
+
+
+def test_times_sort_with_nat_last(rt):
+    x = sample("i8", 19, 5).astype("m8[s]")
+    x[::2, 1] = "NaT"
+    lines = "np.sort(x)\nnp.argsort(x, kind='stable')\nx.min()\nx.max()\nx.argmax()\nx.mean()"
+    check(rt, lines, x=x)
+
+
+def test_counts_of_values(rt):
+    lines = """
+        np.bincount(x, minlength=256)
+        np.bincount(x % 5, w, minlength=5)
+        np.bincount(x.astype(int) // 50, minlength=6)
+        np.bincount(x).argmax() + len(np.bincount(x))
+        len(np.bincount(x[:0]))
+    """
+    check(rt, lines, x=sample("u1", 19, 21), w=sample("f4", 19, 21))
+    with pytest.raises(pxl.TaskError, match="cannot count 3") as caught:
+        run(rt, "(n)->(3)", "return np.bincount(x, minlength=3)", np.array([[2], [3], [-1]]))
+    assert caught.value.kernel_errors.tasks.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "shapes"),
+    [
+        ("(n)->()", "return np.median(x)", [(100,)]),
+        ("(n,n)->()", "return np.median(x)", [(5, 5)]),
+        ("(n,n),(n)->(n)", "return np.linalg.solve(x, y)", [(3, 3), (3,)]),
+    ],
+)
+def test_a_cpu_gives_each_lane_a_task(rt, signature, body, shapes):
+    if rt.clusters[0].device.kind != "cpu":
+        pytest.skip("only a CPU has explicit vectors")
+    task = pxl.task(signature)(function_of(", ".join("xy"[: len(shapes)]), [body]))
+    source = task.source(*(np.ones((64, *s), "f4") for s in shapes), target=rt.clusters[0].target)
+    assert "PXL_LANE_NUMBERS < pxl_live" in source
