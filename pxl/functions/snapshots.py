@@ -245,12 +245,13 @@ class _Writer:
         if callable(value) and not isinstance(value, type) and sources.library_of(value):
             raise _refusal(where, f"it is a {kind.__name__} that cannot be imported by name")
         # A stand-in has attributes only, so it cannot be indexed, called or added as this can.
-        behaves = any(name in vars(base) for base in kind.__mro__[:-1] for name in _BEHAVIOURS)
+        defined = {name for base in kind.__mro__[:-1] for name in vars(base)}
+        behaves = not defined.isdisjoint(_BEHAVIOURS)
         if is_used_whole and not is_namespace and (is_opaque or behaves):
             remedy = "use a number, a string, an array, or a tuple, list or dict of them"
             raise _refusal(where, f"it is a {kind.__name__}: {remedy}")
         name = value.__name__ if isinstance(value, type | types.ModuleType) else kind.__name__
-        entry = self._enter(value, "object", name=name, has_equality=kind.__eq__ != object.__eq__)
+        entry = self._enter(value, "object", name=name, has_equality="__eq__" in defined)
         self._own(value, where, entry, None)
 
     def _own(
