@@ -241,7 +241,7 @@ async def test_a_caller_that_gives_up_a_submit_cannot_change_the_others_scalars(
     key[...] = 777
 
     async def open_once_joined():
-        await face.until(lambda: m._gatherer.waiting_requests == 2)
+        await face.until(lambda: m._submissions.intake.waiting_requests == 2)
         gate.open()
 
     assert await face.gather(lambda: m.submit(0, np.ones(4, np.int32)), open_once_joined) == [
@@ -259,7 +259,7 @@ async def test_releasing_an_array_spares_the_submits_that_were_accepted(face, rt
     m.set_input(table=old)
 
     async def swap():
-        await face.until(lambda: m._gatherer.waiting_requests == 5)
+        await face.until(lambda: m._submissions.intake.waiting_requests == 5)
         m.set_input(table=new)
         old.release()
         gate.open()

@@ -116,10 +116,10 @@ async def test_the_queue_is_bounded(face, rt, monkeypatch):
 @each_face
 async def test_cancelling_the_map_answers_every_caller(face, rt):
     m = rt.map(MODULE["picky"])
-    gate, gatherer = await hold(rt, m), m._gatherer
+    gate, intake = await hold(rt, m), m._submissions.intake
 
     async def cancel():
-        await face.until(lambda: gatherer.submitted + gatherer.waiting_requests == 20)
+        await face.until(lambda: intake.next_task + intake.waiting_requests == 20)
         m.cancel()
         gate.open()
 

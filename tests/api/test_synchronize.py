@@ -118,10 +118,10 @@ async def test_cancelling_a_map_reaches_the_submits_that_wait_for_room(face, rt,
     stream = rt.stream()
     await rt.map(MODULE["add"], stream=stream).execute(1, gate := Gate(ints(1)))
     m = rt.map(MODULE["add"], stream=stream)
-    gatherer = m._gatherer
+    gatherers = m._submissions._gatherers
 
     async def cancel():
-        await face.until(lambda: gatherer._blocked == 4)
+        await face.until(lambda: sum(g._blocked for g in list(gatherers.values())) == 4)
         m.cancel()
 
     *outcomes, _ = await face.outcomes(*[lambda: m.submit(1, 1)] * 6, cancel)
