@@ -37,8 +37,10 @@ class _Walk:
                 return self._within(node)
             case ir.Declare(variable, value):
                 new = ir.with_children(node, self.on)
-                with contextlib.suppress(TooComplex):
+                try:
                     self._indices.declare(node)
+                except TooComplex:  # or it would be taken for any other variable of its name
+                    self._indices.declare(ir.Declare(variable))
                 if value and variable not in self._changed and value.type == variable.type:
                     self._values[variable] = value
                 return new
@@ -75,6 +77,8 @@ class _Walk:
         with contextlib.suppress(TooComplex):
             counter = self._indices.counter(loop) if part is loop.body else None
         if not counter:
+            if isinstance(loop, ir.Each):
+                self._indices.declare(ir.Declare(loop.index))
             return self.on(part)
         count = len(self._facts)
         with self._indices.within(counter):

@@ -14,10 +14,10 @@ import attrs
 import numpy as np
 
 from pxl.compiler import ir, trees, types
+from pxl.compiler.frontends.python.aliases import Aliases
 from pxl.compiler.frontends.python.values import (
     INT64,
     Array,
-    Buffer,
     Kind,
     Number,
     Refusal,
@@ -51,8 +51,7 @@ class Builder:
         """Whether this is pxl's own code, whose indices need no checks."""
         self.origins: dict[ir.Variable, Hashable] = {}
         """For arguments and lengths: the lesson that would have them compiled in."""
-        self.aliases: list[tuple[ir.Position, str, Buffer, Buffer]] = []
-        """Where a variable got a copy, though to Python it is another name for the same array."""
+        self.aliases = Aliases()
         self._values: dict[ir.Variable, ir.Node] = {}
         self._count = 0
 

@@ -6,17 +6,18 @@ import ast
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pxl.compiler import ir, trees
 from pxl.compiler.frontends.python import arrays, library, primitives, sources, texts
-from pxl.compiler.frontends.python.expressions import Closure, Frame, on_host
+from pxl.compiler.frontends.python.expressions import on_host
+from pxl.compiler.frontends.python.frames import Closure, Frame
 from pxl.compiler.frontends.python.merges import Merge, resolved
 from pxl.compiler.frontends.python.statements import Flow, Statements
-from pxl.compiler.frontends.python.values import Array, Method, Number, Refusal, is_known
+from pxl.compiler.frontends.python.values import Array, Method, Number, Refusal, describe, is_known
 
 MAX_DEPTH = 32
 """Of calls within calls."""
@@ -35,10 +36,15 @@ class Interpreter(Statements):
     def _on_Call(self, node: ast.Call) -> Any:
         if (function := self.visit(node.func)) is print:
             return texts.show(self, node)
-        args, kwargs = self.spread(node.args), dict[str, Any]()
-        for keyword in node.keywords:
-            value = self.visit(keyword.value)
+        values = self.spread([*node.args, *(keyword.value for keyword in node.keywords)])
+        count, kwargs = len(values) - len(node.keywords), dict[str, Any]()
+        args = values[:count]
+        for keyword, value in zip(node.keywords, values[count:], strict=True):
+            if not (keyword.arg or isinstance(value, dict)):
+                raise Refusal(f"** needs a dict, not {describe(value)}")
             kwargs |= {keyword.arg: value} if keyword.arg else value
+        if function in (enumerate, zip, reversed):  # the loop may change what they come from
+            args = arrays.named(self.b, args, node, "")
         path, self.b.path = self.b.path, (*self.b.path, node)
         result = self.call(function, *args, **kwargs)
         self.b.path = path
@@ -52,6 +58,8 @@ class Interpreter(Statements):
             return self.call(function.func, *function.args, *args, **function.keywords | kwargs)
         if function is functools.partial:
             return on_host(functools.partial, *args, **kwargs)
+        if function is map and len(args) > 1:
+            return self._mapped(args[0], args[1:])
         if isinstance(function, Closure):
             return self._inline(function.frame.function, function, args, kwargs)
         name = getattr(function, "__name__", type(function).__name__)
@@ -85,6 +93,14 @@ class Interpreter(Statements):
         if getattr(function, "is_element_wise", False) and any(isinstance(a, Array) for a in args):
             return arrays.elementwise(b, lambda *each: self._inline(own, None, each, kwargs), args)
         return self._inline(own, None, args, kwargs, name)
+
+    def _mapped(self, function: Any, iterables: Sequence[Any]) -> list[Any]:
+        path, results = self.b.path, list[Any]()
+        for items in zip(*map(self.items, iterables), strict=False):
+            self.b.path = (*path, len(results))
+            results.append(self.b.let(self.call(function, *items)))
+        self.b.path = path
+        return results
 
     def _inline(
         self,

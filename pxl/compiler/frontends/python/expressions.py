@@ -15,9 +15,12 @@ import numpy as np
 from pxl.compiler import ir, trees
 from pxl.compiler.frontends.python import arrays, attributes, scalars, sources, syntax, views
 from pxl.compiler.frontends.python.builder import Builder
+from pxl.compiler.frontends.python.frames import Closure, Frame
 from pxl.compiler.frontends.python.merges import Merge, resolved
 from pxl.compiler.frontends.python.values import (
+    BOOL,
     Array,
+    Kind,
     Number,
     Record,
     Refusal,
@@ -27,6 +30,7 @@ from pxl.compiler.frontends.python.values import (
     describe,
     is_known,
     is_number,
+    kind_of,
 )
 from pxl.compiler.passes.simplify import is_harmless
 
@@ -54,6 +58,8 @@ OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.NotEq: (operator.ne, np.not_equal),
 }
 _MAX_GUESSED = 8  # statements that are run for a side which may not be taken
+_MAX_MADE = 1 << 16  # bits of a number, or items of a list
+_RESULT = "the value"
 _INSTEAD = {
     "Dict": "use a tuple, or a dict from outside the task",
     "DictComp": "use a loop and an array",
@@ -70,31 +76,31 @@ _INSTEAD = {
 }
 
 
-@attrs.define(eq=False)
-class Frame:
-    """One inlined call."""
-
-    function: Any
-    """Whose globals and closure it sees."""
-    definition: sources.Definition
-    variables: dict[str, Any]
-    outer: Frame | None = None
-    """For a function that is defined within another."""
-
-
-@attrs.frozen(eq=False)
-class Closure:
-    definition: sources.Definition
-    frame: Frame
-    defaults: dict[str, Any]
-
-
 def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return function(*args, **kwargs)
     except Exception as error:
         raise Refusal(f"{type(error).__name__}: {error}") from None
+
+
+def _is_huge(ufunc: np.ufunc, values: Sequence[Any]) -> bool:
+    """Whether the host could take for ever over it, or run out of memory."""
+    match values:
+        case int(base), int(count) if ufunc is np.power:
+            return abs(base) > 1 and base.bit_length() * count > _MAX_MADE
+        case int(), int(count) if ufunc is np.left_shift:
+            return count > _MAX_MADE
+        case (list() | tuple() | str() as items, int(count)) | (
+            int(count),
+            list() | tuple() | str() as items,
+        ):
+            return ufunc is np.multiply and len(items) * count > _MAX_MADE
+    return False
+
+
+def _is_view(value: Array | Selection) -> bool:
+    return isinstance(value, Array) and value.put is not None and not value.is_scattered
 
 
 class Expressions(abc.ABC):
@@ -139,18 +145,19 @@ class Expressions(abc.ABC):
         if isinstance(sign, ast.MatMult):
             return self.b.call(np.matmul, *values)
         function, ufunc = OPERATORS[type(sign)]
-        is_sequence = any(isinstance(v, tuple | list) for v in values) and not any(
-            isinstance(v, Array | Number) for v in values
+        has_sequence = any(isinstance(v, tuple | list) for v in values)
+        if has_sequence and ufunc is np.multiply and any(isinstance(v, Number) for v in values):
+            self.b.compile_in(values, "how often a list or a tuple is repeated must be known")
+        is_sequence = has_sequence and not any(
+            isinstance(v, Array | Number | Selection) for v in values
         )
         if is_known(values) or (is_sequence and ufunc in (np.add, np.multiply)):
-            if (
-                ufunc in (np.power, np.left_shift)
-                and isinstance(values[1], int)
-                and values[1] > 4096
-            ):
-                raise Refusal("this number is too large")
+            if _is_huge(ufunc, values):
+                raise Refusal("this would be too large")
             return on_host(function, *values)
-        if all(isinstance(value, tuple) for value in values) and ufunc in (np.equal, np.not_equal):
+        if is_sequence and ufunc not in (np.equal, np.not_equal):
+            raise Refusal("this does not work on each item of a list or a tuple: use np.array")
+        if is_sequence and type(values[0]) is type(values[1]):
             pairs = [self.operate(ast.Eq(), a, c) for a, c in zip(*values, strict=False)]
             is_same = len(values[0]) == len(values[1]) and self.b.call(all, tuple(pairs))
             return is_same if ufunc is np.equal else self._negated(is_same)
@@ -171,29 +178,31 @@ class Expressions(abc.ABC):
         """Evaluates only the side that is taken."""
         if isinstance(test, bool):
             return one() if test else other()
-        b, sides, before = self.b, [], dict(self.frame.variables)
+        b, variables = self.b, self.frame.variables
+        sides, before = list[tuple[list[ir.Node], dict[str, Any]]](), dict(variables)
         for side in (one, other):
             with b.apart() as code:
-                sides.append((code, side()))
-            if any(before.get(name) is not value for name, value in self.frame.variables.items()):
-                raise Refusal(
-                    "a variable cannot be set in only one side of this: use an if statement"
-                )
+                value = side()
+            sides.append((code, variables | {_RESULT: value}))
+            variables.clear()
+            variables |= before
+        names = {n for _, after in sides for n, v in after.items() if before.get(n, sides) is not v}
         steps = [step for code, _ in sides for step in code]
-        is_cheap = all(
+        values = [after[_RESULT] for _, after in sides]
+        is_cheap = len(steps) <= _MAX_GUESSED and all(
             isinstance(s, ir.Declare) and s.value and is_harmless(s.value) for s in steps
         )
-        if is_cheap and len(steps) <= _MAX_GUESSED and all(is_number(value) for _, value in sides):
+        if is_cheap and len(names) == 1 and all(map(is_number, values)):
             b.statements += steps
-            return scalars.select(b, test, sides[0][1], sides[1][1])
-        merge, result = Merge(b, site, ["the value"]), dict[str, Any]()
-        for code, value in sides:
+            return scalars.select(b, test, *values)
+        merge = Merge(b, site, names)
+        for code, after in sides:
             with b.apart() as more:
-                merge.arrive({"the value": value})
+                merge.arrive(after)
             code += more
         b.emit(ir.If(test, *(trees.block(*code) for code, _ in sides)))
-        merge.read(result)
-        return resolved(result["the value"])
+        merge.read(variables)
+        return resolved(variables.pop(_RESULT))
 
     def _on_Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -213,11 +222,23 @@ class Expressions(abc.ABC):
         return self.frame.variables[node.target.id]
 
     def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        parts = (
-            self.items(self.visit(n.value)) if isinstance(n, ast.Starred) else [self.visit(n)]
-            for n in nodes
-        )
-        return [value for part in parts for value in part]
+        """Their values. An array is worked out at once if a later one changes what it reads."""
+        b, values, waiting = self.b, list[Any](), list[tuple[Any, Array, int]]()
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += self.items(self.visit(node.value))
+                continue
+            value, lesson = self.visit(node), ("at once", b.path, node)
+            parts = (value.array, value.mask) if isinstance(value, Selection) else (value,)
+            if b.lessons.get(lesson):
+                value = arrays.copy(b, value)
+            elif isinstance(value, Selection | Array) and not _is_view(value):
+                waiting += [(lesson, part, b.aliases.now) for part in parts]
+            values.append(value)
+        for lesson, array, time in waiting:
+            if b.aliases.written_since(time) & {buffer for buffer, _ in array.reads}:
+                b.learn(lesson)
+        return values
 
     def _on_Tuple(self, node: ast.Tuple) -> Any:
         return tuple(self.spread(node.elts))
@@ -226,6 +247,8 @@ class Expressions(abc.ABC):
         return self.spread(node.elts)
 
     def _on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
+            raise Refusal("a comprehension cannot have := in a task: use a loop")
         outer, path, results = self.frame, self.b.path, list[Any]()
         self.frame = Frame(outer.function, ast.Lambda(body=node), {}, outer)  # type: ignore[call-arg]
 
@@ -262,7 +285,7 @@ class Expressions(abc.ABC):
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
 
     def _on_BinOp(self, node: ast.BinOp) -> Any:
-        return self.operate(node.op, self.visit(node.left), self.visit(node.right))
+        return self.operate(node.op, *self.spread((node.left, node.right)))
 
     def _on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         value = self.visit(node.operand)
@@ -303,6 +326,8 @@ class Expressions(abc.ABC):
         return result
 
     def _on_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) == 1:
+            return self._compare(node.ops[0], *self.spread((node.left, *node.comparators)))
         values = [self.visit(node.left)]
 
         def step(sign: ast.cmpop, right: ast.expr) -> Any:
@@ -315,6 +340,10 @@ class Expressions(abc.ABC):
 
     def _compare(self, sign: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(sign, ast.Is | ast.IsNot):
+            if all(is_number(v) and kind_of(v) == Kind(BOOL, True) for v in (left, right)):
+                return self.operate(
+                    ast.Eq() if isinstance(sign, ast.Is) else ast.NotEq(), left, right
+                )
             return (left is right) == isinstance(sign, ast.Is)
         if not isinstance(sign, ast.In | ast.NotIn):
             return self.operate(sign, left, right)

@@ -6,6 +6,8 @@ one only once a pass has seen it read after the meeting, and then in a type that
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Collection, Hashable, MutableMapping
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ import numpy as np
 from pxl.compiler import ir, trees, types
 from pxl.compiler.frontends.python import arrays, integers, scalars
 from pxl.compiler.frontends.python.builder import Builder
+from pxl.compiler.frontends.python.frames import Closure
 from pxl.compiler.frontends.python.values import (
     FLOAT32,
     FLOAT64,
@@ -77,6 +80,8 @@ class Accumulator:
 
 
 def resolved(value: Any) -> Any:
+    if isinstance(value, Accumulator):  # a function that is defined outside the loop reads it
+        return value.merge.current(value.name)
     return value.merge.demand(value.name) if isinstance(value, Pending) else value
 
 
@@ -88,6 +93,7 @@ class Merge:
     ) -> None:
         self._b, self._key, self._growing = b, (b.path, site), growing
         self._arrivals: dict[str, list[Any]] = {name: [] for name in sorted(names)}
+        self._meeting, self._zeros = b.aliases.meeting(b.at), set[str]()
         known = {name: b.lessons.get((self._key, name)) for name in self._arrivals}
         self._slots = {
             name: _slot(b, form, name) for name, form in known.items() if form is not None
@@ -99,14 +105,23 @@ class Merge:
         for name, arrivals in self._arrivals.items():
             if name not in variables or isinstance(value := variables[name], Accumulator):
                 continue
+            if name in self._growing and not arrivals and _is_zero(value):
+                self._zeros.add(name)
             arrivals.append(value)
             if (self._key, name) in b.lessons:
                 value = resolved(value)
                 value = arrays.as_array(b, value) if isinstance(value, Selection) else value
                 if value is not _UNKNOWN and not self._learn(name, value):
-                    moves += self._slots[name].moves(
-                        value, [v for n, v in variables.items() if n != name]
-                    )
+                    moves += self._slots[name].moves(value)
+        self._meeting.paths.append(
+            {
+                slot.array.buffer: value.buffer
+                for slot, value in moves
+                if slot.array and slot.array.buffer
+                if isinstance(value, Array) and value.buffer and not value.is_scattered
+            }
+        )
+        moves = [(s, v) for s, v in moves if not (s.array and getattr(v, "get", 0) is s.array.get)]
         # One array's new value may be another's old one.
         own = {slot.array.buffer for slot, _ in moves if slot.array}
         staged = [
@@ -123,13 +138,17 @@ class Merge:
             slot.fill(value)
 
     def read(self, variables: Variables, only_added_to: Collection[str] = ()) -> None:
+        self._meeting.start = min(self._meeting.start, self._b.aliases.now)
         for name in self._arrivals:
             if (slot := self._slots.get(name)) is None:
                 variables[name] = Pending(self, name)
-            elif name in only_added_to and isinstance(slot.form, _OfNumber):
+            elif name in only_added_to and _can_accumulate(slot.form):
                 variables[name] = Accumulator(self, name)
             else:
                 variables[name] = slot.read()
+
+    def current(self, name: str) -> Any:
+        return self._slots[name].read()
 
     def accumulate(self, name: str, sign: str, value: Any) -> None:
         b, slot = self._b, self._slots[name]
@@ -164,8 +183,30 @@ class Merge:
     def _learn(self, name: str, value: Any) -> bool:
         """Whether this pass's slot is not the right one for `value`."""
         b, key = self._b, (self._key, name)
-        b.learn(key, _join(b.lessons.get(key), _form(b, value), name, name in self._growing))
+        old, new = b.lessons.get(key), _form(b, value)
+        if name in self._zeros:  # as in `total = 0`, and then `total += row`
+            if isinstance(old, _OfNumber) and _has_fixed_shape(new):
+                old = None
+            elif _has_fixed_shape(old) and _is_zero(value):
+                new = old
+        b.learn(key, _join(old, new, name, name in self._growing))
         return name not in self._slots or self._slots[name].form != b.lessons[key]
+
+
+def _is_zero(value: Any) -> bool:
+    return type(value) in (int, float) and value == 0
+
+
+def _has_fixed_shape(form: Any) -> bool:
+    return isinstance(form, _OfArray) and all(isinstance(n, int) for n in form.shape)
+
+
+def _can_accumulate(form: Any) -> bool:
+    """Whether C's `+=` does what numpy's does. A narrow integer's slot would not wrap around."""
+    if not isinstance(form, _OfNumber):
+        return False
+    dtype = form.kind.dtype
+    return dtype.kind in "fc" or (dtype.kind in "iu" and dtype.itemsize >= 4)
 
 
 def _form(b: Builder, value: Any) -> Any:
@@ -178,12 +219,16 @@ def _form(b: Builder, value: Any) -> Any:
         )
     if isinstance(value, Array | Selection):
         array = arrays.as_array(b, value)
+        if math.prod(bounds(n)[1] for n in array.shape) > arrays.MAX_ELEMENTS:
+            b.compile_in(array.shape, "the most that this array can hold must be known beforehand")
         return _OfArray(
             array.dtype,
             tuple(n if isinstance(n, int) else range(bounds(n)[1] + 1) for n in array.shape),
         )
     if isinstance(value, tuple):
         return [_form(b, item) for item in value]
+    if isinstance(value, Closure | functools.partial):  # it holds values of one path
+        raise Refusal("a function that is made in a branch or a loop can only be used there")
     if not is_known(value):
         what = f"one {value.name}" if isinstance(value, Object) else describe(value)
         raise Refusal(
@@ -194,6 +239,10 @@ def _form(b: Builder, value: Any) -> Any:
 
 def _join(old: Any, new: Any, name: str, is_growing: bool) -> Any:
     match old, new:
+        case None, _OfNumber(span=(low, high)) if is_growing and low == high:
+            # With one value it would be a constant, and the loop might refuse it as a divisor.
+            other = low + 1 if low < limits(new.kind.dtype)[1] else low - 1
+            return new._replace(span=(min(low, other), max(low, other)))
         case None, _:
             return new
         case _OfNumber(), _OfNumber():
@@ -231,6 +280,12 @@ def _join_numbers(old: _OfNumber, new: _OfNumber, is_growing: bool) -> _OfNumber
         if kind.dtype.kind in "iu" and kind.dtype.itemsize < 8 and (is_growing or is_lost):
             kind = Kind(INT64)
         is_wide |= is_growing
+    if (
+        kind.is_weak
+        and kind.dtype.kind == "u"
+        and any(s and s[0] < 0 for s in (old.span, new.span))
+    ):
+        kind = integers.WEAK
     span, growths = None, old.growths
     if kind.dtype.kind in "iu":
         (a, c), (low, high), ends = old.span or (0, 1), new.span or (0, 1), limits(kind.dtype)
@@ -265,33 +320,22 @@ class _Slot:
     items: list[_Slot] = attrs.field(factory=list)
     array: Array | None = None
 
-    def moves(self, value: Any, others: list[Any]) -> list[tuple[_Slot, Any]]:
+    def moves(self, value: Any) -> list[tuple[_Slot, Any]]:
         if isinstance(self.form, list):
             pairs = zip(self.items, value, strict=True)
-            return [move for item, part in pairs for move in item.moves(part, others)]
-        if self.array and self.array.buffer:
-            value = arrays.as_array(self.b, value)
-            if value.get is self.array.get:
-                return []
-            if value.buffer and (
-                value.buffer.is_parameter
-                or any(isinstance(o, Array) and o.buffer is value.buffer for o in others)
-            ):
-                self.b.aliases.append((self.b.at, self.name, value.buffer, self.array.buffer))
-        return [(self, value)]
+            return [move for item, part in pairs for move in item.moves(part)]
+        return [(self, arrays.as_array(self.b, value) if isinstance(value, Selection) else value)]
 
     def fill(self, value: Any) -> None:
         b = self.b
         if self.array and (buffer := self.array.buffer):
-            lengths = (
-                n
-                for n, own in zip(value.shape, self.form.shape, strict=True)
-                if isinstance(own, range)
-            )
-            was_changed, buffer.is_changed = buffer.is_changed, False
-            arrays.assign(
-                b, attrs.evolve(self.array, shape=value.shape) if self.parts else self.array, value
-            )
+            shape = value.shape if self.parts else self.array.shape
+            pairs = zip(shape, self.form.shape, strict=True)
+            lengths = (n for n, own in pairs if isinstance(own, range))
+            was_changed = buffer.is_changed
+            with b.aliases.filling():
+                target = attrs.evolve(self.array, shape=shape) if self.parts else self.array
+                arrays.assign(b, target, value)
             buffer.is_changed, buffer.is_refilled = was_changed, True
             nodes = [as_number(length).node for length in lengths]
         elif isinstance(self.form, _OfNumber):

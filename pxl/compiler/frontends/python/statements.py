@@ -236,8 +236,7 @@ class Statements(Expressions):
         source = self.visit(node.iter)
         if isinstance(source, tuple | list) or (is_known(source) and not isinstance(source, range)):
             source = iterations.listed(source)
-            jumps = any(isinstance(n, ast.Break | ast.Continue) for n in syntax.own_nodes(node))
-            if not jumps and (len(source) <= _MAX_UNROLLED or self.b.is_trusted):
+            if not syntax.jumps(node) and (len(source) <= _MAX_UNROLLED or self.b.is_trusted):
                 return self._unrolled(node, source) and self.run(node.orelse)
         steps = iterations.over(self.b, arrays.named(self.b, source, node, ""))
         return self.run(node.orelse) if steps.count == 0 else self._loop(node, steps)
@@ -264,7 +263,7 @@ class Statements(Expressions):
         before, is_endless = dict(variables), False
         flow.loops.append(merge)
         flow.nesting += 1
-        with b.loop(steps.count) if steps else self._endless() as position:
+        with b.aliases.loop(), b.loop(steps.count) if steps else self._endless() as position:
             merge.read(variables, syntax.only_added_to(node))
             if isinstance(node, ast.For) and steps and position:
                 self.bind(node.target, steps.item(position))
@@ -283,7 +282,7 @@ class Statements(Expressions):
         variables.clear()
         variables |= before
         merge.read(variables)
-        if is_endless and not any(isinstance(n, ast.Break) for n in syntax.own_nodes(node)):
+        if is_endless and ast.Break not in syntax.jumps(node):
             return False
         return not node.orelse or self._branch(
             node, scalars.truth(resolved(variables[flag])), (), node.orelse
@@ -331,7 +330,7 @@ class Statements(Expressions):
             with self.b.when(trees.op("!", test or trees.ZERO)):
                 source = ast.copy_location(ast.Constant(ast.unparse(node.test)), node)
                 self._fail("AssertionError", node.msg or source)
-        return True
+        return test is not False
 
     def _fail(self, kind: str, message: ast.expr | None) -> None:
         text, detail = texts.reason(self, message) if message else ("", trees.ZERO)
@@ -340,10 +339,12 @@ class Statements(Expressions):
     def _on_Expr(self, node: ast.Expr) -> None:
         self.visit(node.value)
 
-    def _on_Pass(self, node: ast.Pass | ast.Delete) -> None:
+    def _on_Pass(self, node: ast.Pass) -> None:
         pass
 
-    _on_Delete = _on_Pass
+    def _on_Delete(self, node: ast.Delete) -> None:
+        if not all(isinstance(target, ast.Name) for target in node.targets):
+            raise Refusal("a task can only delete a variable: use a slice or a mask")
 
     def _on_FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.decorator_list:

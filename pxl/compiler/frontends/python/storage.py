@@ -104,14 +104,17 @@ def stored(
     places: Callable[[Indices], list[ir.Node]],
 ) -> Array:
     """`places` gives where an element is, or each part of a complex one."""
+    b.aliases.note(buffer)
 
     def get(at: Indices) -> Any:
+        b.aliases.note(buffer)
         return (
             _record(b, dtype, buffer, places(at)[0]) if dtype.names else load(b, dtype, places(at))
         )
 
     def put(at: Indices, value: Any) -> None:
         buffer.is_changed = True
+        b.aliases.note(buffer, is_written=True)
         for reader in buffer.readers:
             b.learn(reader)
         if buffer.is_parameter:

@@ -72,6 +72,17 @@ def growing(node: ast.AST) -> set[str]:
     return found
 
 
+def jumps(loop: ast.For | ast.While) -> set[type]:
+    """Which of `break` and `continue` it has, not counting those of the loops within it."""
+    found, pending = set[type](), list[ast.AST](loop.body)
+    while pending:
+        if isinstance(node := pending.pop(), ast.Break | ast.Continue):
+            found.add(type(node))
+        is_loop = isinstance(node, ast.For | ast.While)
+        pending += getattr(node, "orelse", ()) if is_loop else ast.iter_child_nodes(node)
+    return found
+
+
 def count_results(node: ast.FunctionDef | ast.Lambda) -> int:
     values = (
         [node.body]

@@ -14,7 +14,7 @@ from pxl.compiler.frontends.python import arrays, integers, library, sources, st
 from pxl.compiler.frontends.python.builder import Builder
 from pxl.compiler.frontends.python.calls import Interpreter
 from pxl.compiler.frontends.python.declarations import Channel, Declaration, Total
-from pxl.compiler.frontends.python.expressions import Frame
+from pxl.compiler.frontends.python.frames import Frame
 from pxl.compiler.frontends.python.statements import Flow
 from pxl.compiler.frontends.python.values import (
     BOOL,
@@ -165,12 +165,13 @@ class _Pass:
             )
         frame = Frame(declaration.function, sources.definition_of(declaration.function), variables)
         interpreter.enter(frame, Flow(self._give_back))
-        for b.at, name, *buffers in b.aliases:
-            if any(buffer.is_changed for buffer in buffers):
-                raise Refusal(
-                    f"'{name}' would be another name for an array that changes, on only some paths or "
-                    f"iterations: assign a .copy(), or write {name}[:] = ..."
-                )
+        if conflict := b.aliases.conflict():
+            b.at, name = conflict
+            what = f"'{name}'" if name.isidentifier() and name != "return" else "this"
+            raise Refusal(
+                f"{what} would be another name for an array that changes, on only some paths or "
+                "iterations: assign a .copy(), or store into it with [:] = ..."
+            )
 
     def _as_row(self, output: Array) -> Array:
         """An output with no axes is written as `out[0]`."""
