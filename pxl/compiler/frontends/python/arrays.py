@@ -181,15 +181,18 @@ def named(b: Builder, value: Any, site: Hashable, name: str) -> Any:
         return _named_selection(b, value, site, name)
     if not isinstance(value, Array) or (value.put and not value.is_scattered):  # a view
         return b.let(value, name)
-    key, depth, uses = ("stored", b.path, site), b.depth + len(value.shape), [0]
+    key, depth, uses = ("stored", b.path, site), b.depth + len(value.shape), set[Hashable]()
     if b.lessons.get(key) or any(at.is_changed or at.is_refilled for at, _ in value.reads):
         return copy(b, value, name=name)
     for buffer, _ in value.reads:
         buffer.readers.add(key)
 
     def get(at: Indices) -> Any:
-        uses[0] += 1
-        if value.cost >= COSTLY and (uses[0] > 1 or b.depth > depth):
+        # Elements that are asked for one by one, as a sorting network does, are no repeats.
+        use = tuple(at) if is_known(at) else None
+        is_repeat = bool(uses) and (use is None or None in uses or use in uses)
+        uses.add(use)
+        if value.cost >= COSTLY and (is_repeat or b.depth > depth):
             b.learn(key)
         return value.get(at)
 
