@@ -105,7 +105,7 @@ class TaskLoop:
         for head in heads:
             stretch += [f"{head} {{", *indent([row, *work]), "}"]
         return [
-            "const long pxl_even = (pxl_count - 1) / get_num_groups(0) + 1;",
+            "const long pxl_even = (pxl_count - 1) / (long)get_num_groups(0) + 1;",
             f"const long pxl_round = (pxl_even + {lanes - 1}) & -{lanes};",
             f"const long pxl_share = pxl_even < {lanes} ? pxl_even : pxl_round;",
             "const long pxl_from = get_group_id(0) * pxl_share;",
