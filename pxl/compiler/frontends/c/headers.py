@@ -159,7 +159,10 @@ class Outline:
         elif before[-2:] == ["task", "void"]:
             raise name.error(f"a task has no return type: write 'task {name.text}(...)'")
         elif {"kernel", "__kernel"} & {
-            t.text for t in source.expand([source.tokens[w] for w in words[-8:-2]])
+            token.text
+            for word in words[-8:-2]
+            if source.text_at(word + 1) != "("  # `words` leaves out a macro's arguments
+            for token in source.expand([source.tokens[word]])
         }:
             try:
                 parameters = tuple(self._kernel_parameter(item) for item in items)
