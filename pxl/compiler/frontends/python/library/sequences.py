@@ -52,6 +52,26 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return _accumulated(a, axis, dtype, np.multiply, 1)
 
 
+def _running_extreme(a: Any, step: Any) -> Any:
+    result = uncleared(len(a), a.dtype)
+    best = np.asarray(0, a.dtype)
+    for i in range(len(a)):
+        best = step(best, a[i]) if i > 0 else a[i]
+        result[i] = best
+    return finished(result)
+
+
+def _accumulation(step: Any) -> Any:
+    def accumulate(array: Any, axis: Any = 0) -> Any:
+        return np.apply_along_axis(_running_extreme, axis, dense(array), step)
+
+    return accumulate
+
+
+for _step in (np.maximum, np.minimum, np.fmax, np.fmin):
+    stands_for(_step.accumulate)(_accumulation(_step))
+
+
 @stands_for(np.nancumsum)
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return cumsum(without_nan(a, 0), axis, dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pxl.compiler.frontends.python.library import for_compiler, on_host, stands_for
+from pxl.compiler.frontends.python.library import Unsupported, for_compiler, on_host, stands_for
 from pxl.compiler.frontends.python.library.intrinsics import dense, same_length
 
 
@@ -78,6 +78,29 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
     return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _variables(x: Any, y: Any) -> Any:
+    """One to a row, less its mean."""
+    rows = dense(x if y is None else np.stack((x, y)))
+    if rows.ndim != 2:
+        raise Unsupported("this takes two rows, or one array with two axes")
+    rows = rows.astype(np.result_type(rows.dtype, np.float64))
+    return rows - np.mean(rows, axis=1, keepdims=True)
+
+
+@stands_for(np.cov)
+def covariance(m: Any, y: Any = None, *, ddof: Any = 1) -> Any:
+    rows = _variables(m, y)
+    return rows @ np.conj(rows.T) / max(rows.shape[1] - ddof, 0)
+
+
+@stands_for(np.corrcoef)
+def correlation(x: Any, y: Any = None) -> Any:
+    rows = _variables(x, y)
+    sizes = np.sqrt(np.sum(squared(rows), axis=1))
+    ratios = rows @ np.conj(rows.T) / sizes[:, None] / sizes
+    return np.clip(ratios, -1, 1) if ratios.dtype.kind == "f" else ratios
 
 
 @stands_for(np.ptp)
