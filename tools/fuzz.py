@@ -1,14 +1,18 @@
 """Fuzzes one of pxl's parsers: any input must give a result or a `BuildError`.
 
     pip install atheris
-    python tools/fuzz.py headers|comprehensions|saved -max_total_time=30 -timeout=10
+    python tools/fuzz.py headers|comprehensions|saved|python -max_total_time=30 -timeout=10
 
 The options after the target are libFuzzer's. Keep what it finds as a small test.
 """
 
+import ast
 import contextlib
+import copy
+import linecache
 import sys
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -66,6 +70,44 @@ def f(float(B,N) x, float(K) w, int(B) at) -> (y, z) {
     y(b, i) +=! x(b, 2 * i + k) * w(k) where k in 0:K
     z(b) = at(b) > 0 ? exp(y(b, 0)) : -1.5
 }
+"""
+PYTHON = """
+def helper(a, k=2, *, scale=1.5):
+    for j, v in enumerate(a[::k]):
+        if v > scale:
+            return j, v
+    return -1, np.nan
+
+def rows(x, m, k, total, top, hits):
+    y, s, z = np.zeros_like(x), 0.0, x[1:] - x[:-1]
+    for i in range(1, len(x)):
+        if 0 <= i - k < 3 and not x[i] % 2:
+            continue
+        y[i] += y[i - 1] * WEIGHTS[k] + m[i % 3, -1]
+        s += abs(x[i]) ** 2
+    while (k := k // 2) > 0:
+        y = np.where(y > s, y, z.max())
+    else:
+        assert s != 3, f"bad {k}"
+    at, value = helper(m.sum(axis=0), scale=s)
+    total[at] += 1
+    top[0] = max(top[0], value)
+    hits.emit(x[x > 0].mean())
+    return y
+
+def numbers(x, m, k, total, top, hits):
+    a, *rest = [math.sqrt(v) for v in (k, 2, x[0]) if True]
+    twice = lambda v, by=2: v * by
+    b = twice(a) if k in (1, 2) or x is None else sum(rest) << 0 .real if False else 1j.imag
+    with np.errstate(all="ignore"):
+        c: int = int(b) ^ ~k
+    if c == TABLE["one"]:
+        raise ValueError("bad %d" % c)
+    for p, q in zip(reversed(x), m[0]):
+        print(p, end="")
+        break
+    x[:2], m[1] = m.T[0, :2].astype(x.dtype), np.sort(m @ m.T)[0, 0]
+    return np.arange(x.size) * min(a, b) + x[np.argsort(x)]
 """
 
 
@@ -134,8 +176,46 @@ def saved(data):
             repr(function), function.recipe.digest, function.recipe.parameters
 
 
+def graft(data, text):
+    """Most edits of its bytes are not Python, so these move whole expressions and statements."""
+    edits, tree = atheris.FuzzedDataProvider(data), ast.parse(text)
+    for _ in range(4):
+        if not edits.remaining_bytes():
+            break
+        kind = ast.stmt if edits.ConsumeIntInRange(0, 3) == 0 else ast.expr
+        nodes = [n for top in tree.body for n in ast.walk(top) if isinstance(n, kind)]
+        old, new = (nodes[edits.ConsumeIntInRange(0, len(nodes) - 1)] for _ in range(2))
+        old.__class__, old.__dict__ = type(new), copy.deepcopy(new.__dict__)
+    return ast.unparse(tree)
+
+
+def python(data):
+    """The first byte chooses the task, and the kind of edit."""
+    how, number = divmod(sum(data[:1]) % 6, 2)
+    name, names = ("rows", "numbers")[number], {"__name__": "fuzzed"}
+    try:
+        text = graft(data[1:], PYTHON) if how else mutate(data[1:], PYTHON.encode()).decode()
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text := f"import math, numpy as np\n{text}")
+            if not all(isinstance(node, ast.FunctionDef) for node in tree.body[1:]):
+                return  # it would run here
+            exec(compile(text, "<fuzzed>", "exec"), names)
+        function = names[name]
+    except Exception:
+        return  # Python itself does not take it
+    linecache.cache["<fuzzed>"] = (len(text), None, text.splitlines(keepends=True), "<fuzzed>")
+    names.update(WEIGHTS=np.ones(4), TABLE={"one": 1})
+    extras = {"total": pxl.Sum("i8", 4), "top": pxl.Max("f8", 2), "hits": pxl.Channel("f4")}
+    try:
+        task = pxl.task("(n),(r,c),()->(n)", **extras)(function)
+    except (TypeError, ValueError):
+        return  # the signature does not fit
+    arguments = (np.ones((2, 12), "f4"), np.ones((2, 3, 9)), np.ones(2, "i4"))
+    task.source(*arguments, target=TARGETS[len(data) % 2])
+
+
 def main():
-    targets = {target.__name__: target for target in (headers, comprehensions, saved)}
+    targets = {target.__name__: target for target in (headers, comprehensions, saved, python)}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     target = targets[sys.argv.pop(1)]
