@@ -49,7 +49,10 @@ def move_std(a, window, min_count, out):
             total -= old
             squares -= old * old
             count -= 1
-        out[i] = np.sqrt((squares - total**2 / count) / (count - 1)) if count >= min_count else np.nan
+        if count >= min_count:
+            out[i] = np.sqrt((squares - total**2 / count) / (count - 1))
+        else:
+            out[i] = np.nan
 
 
 @style("(n),()->(n)", GAPPY, 2, outputs=[ROW])
@@ -414,7 +417,11 @@ def mean_direction(vectors, out):
     out[:] = total / len(vectors)
 
 
-REFUSED = {}
+REFUSED = {
+    trailing_stop: ("for i in range(price.shape[0]):", "'peak' is None on one path.*np.nan"),
+    tridiagonal: ("c[i] = upper[i] / pivot", "use an array from np.zeros"),
+    median_filter: ("window.append(x[j])", "fill an array from np.zeros"),
+}
 """With the line of each, and what it advises."""
 
 

@@ -58,7 +58,7 @@ class _Walk:
                     self._indices.declare(node)
 
     def choose(self, node: ir.Node) -> set[ir.Node]:
-        """The outermost loops within it whose neighbouring iterations have neighbouring elements."""
+        """The outermost loops in it whose neighbouring iterations have neighbouring elements."""
         if not isinstance(node, ir.Loop | ir.Each):
             return {loop for child in node.children for loop in self.choose(child)}
         found = _counted(node)
@@ -185,7 +185,8 @@ class _Rewrite:
 
     def _share(self, array: ir.Variable) -> ir.Node:
         kind, lengths = types.innermost(array.type)[0], trees.lengths(array)
-        assert isinstance(kind, types.Scalar) and (element := builtin(kind.name))
+        element = builtin(kind.name) if isinstance(kind, types.Scalar) else None
+        assert element
         extents = tuple(Extent.parse(str(trees.constant(length, {}))) for length in lengths)
         self.scratch.append(
             Parameter(f"s{len(self.scratch)}_{array.name}", Role.LOCAL, element, extents)

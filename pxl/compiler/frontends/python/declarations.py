@@ -139,8 +139,8 @@ def declare(
     ]
     if len(names) < len(ins) or len(rest) not in (0, len(outs)):
         raise TypeError(
-            f"the signature '{signature}' has {len(ins)} inputs and {len(outs)} outputs, which does not "
-            f"fit {name}({', '.join(names)})"
+            f"the signature '{signature}' has {len(ins)} inputs and {len(outs)} outputs, "
+            f"which does not fit {name}({', '.join(names)})"
         )
     inputs = {
         key: axes
@@ -149,7 +149,8 @@ def declare(
     }
     if reserved := [key for key in inputs if key in _CALL_OPTIONS]:
         raise TypeError(
-            f"an input cannot be called '{reserved[0]}': if it is an output, give {name} a signature such as '(n)->(n)'"
+            f"an input cannot be called '{reserved[0]}': if it is an output, "
+            f"give {name} a signature such as '(n)->(n)'"
         )
     returned = [f"{name.strip('<>')}_result{k if len(outs) > 1 else ''}" for k in range(len(outs))]
     ordered = {key: extras[key] for key in parameters if key in extras}

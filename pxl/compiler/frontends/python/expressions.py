@@ -17,6 +17,7 @@ from pxl.compiler.frontends.python import arrays, attributes, scalars, sources, 
 from pxl.compiler.frontends.python.builder import Builder
 from pxl.compiler.frontends.python.frames import Closure, Frame
 from pxl.compiler.frontends.python.merges import Merge, resolved
+from pxl.compiler.frontends.python.operators import OPERATORS, is_huge
 from pxl.compiler.frontends.python.values import (
     BOOL,
     Array,
@@ -34,31 +35,7 @@ from pxl.compiler.frontends.python.values import (
 )
 from pxl.compiler.passes.simplify import is_harmless
 
-OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
-    ast.Add: (operator.add, np.add),
-    ast.Sub: (operator.sub, np.subtract),
-    ast.Mult: (operator.mul, np.multiply),
-    ast.Div: (operator.truediv, np.divide),
-    ast.FloorDiv: (operator.floordiv, np.floor_divide),
-    ast.Mod: (operator.mod, np.remainder),
-    ast.Pow: (operator.pow, np.power),
-    ast.LShift: (operator.lshift, np.left_shift),
-    ast.RShift: (operator.rshift, np.right_shift),
-    ast.BitAnd: (operator.and_, np.bitwise_and),
-    ast.BitOr: (operator.or_, np.bitwise_or),
-    ast.BitXor: (operator.xor, np.bitwise_xor),
-    ast.USub: (operator.neg, np.negative),
-    ast.UAdd: (operator.pos, np.positive),
-    ast.Invert: (operator.invert, np.invert),
-    ast.Lt: (operator.lt, np.less),
-    ast.LtE: (operator.le, np.less_equal),
-    ast.Gt: (operator.gt, np.greater),
-    ast.GtE: (operator.ge, np.greater_equal),
-    ast.Eq: (operator.eq, np.equal),
-    ast.NotEq: (operator.ne, np.not_equal),
-}
 _MAX_GUESSED = 8  # statements that are run for a side which may not be taken
-_MAX_MADE = 1 << 16  # bits of a number, or items of a list
 _RESULT = "the value"
 _INSTEAD = {
     "Dict": "use a tuple, or a dict from outside the task",
@@ -84,21 +61,6 @@ def on_host(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise Refusal(f"{type(error).__name__}: {error}") from None
 
 
-def _is_huge(ufunc: np.ufunc, values: Sequence[Any]) -> bool:
-    """Whether the host could take for ever over it, or run out of memory."""
-    match values:
-        case int(base), int(count) if ufunc is np.power:
-            return abs(base) > 1 and base.bit_length() * count > _MAX_MADE
-        case int(), int(count) if ufunc is np.left_shift:
-            return count > _MAX_MADE
-        case (list() | tuple() | str() as items, int(count)) | (
-            int(count),
-            list() | tuple() | str() as items,
-        ):
-            return ufunc is np.multiply and len(items) * count > _MAX_MADE
-    return False
-
-
 def _is_view(value: Array | Selection) -> bool:
     return isinstance(value, Array) and value.put is not None and not value.is_scattered
 
@@ -122,9 +84,8 @@ class Expressions(abc.ABC):
         if not b.is_trusted:
             b.at = ir.Position(self.frame.function.__code__.co_filename, node.lineno)
         if (method := getattr(self, f"_on_{name}", None)) is None:
-            raise Refusal(
-                f"'{ast.unparse(node).splitlines()[0][:40]}' cannot be compiled: {_INSTEAD.get(name, 'leave it out')}"
-            )
+            start = ast.unparse(node).splitlines()[0][:40]
+            raise Refusal(f"'{start}' cannot be compiled: {_INSTEAD.get(name, 'leave it out')}")
         value = method(node)
         b.at = outer
         return b.constant(value) if isinstance(value, np.ndarray) else value
@@ -152,7 +113,7 @@ class Expressions(abc.ABC):
             isinstance(v, Array | Number | Selection) for v in values
         )
         if is_known(values) or (is_sequence and ufunc in (np.add, np.multiply)):
-            if _is_huge(ufunc, values):
+            if is_huge(ufunc, values):
                 raise Refusal("this would be too large")
             return on_host(function, *values)
         if is_sequence and ufunc not in (np.equal, np.not_equal):

@@ -66,9 +66,8 @@ class Statements(Expressions):
             case ast.Name(id=name):
                 old = self.frame.variables.get(name)
                 if isinstance(old, Total) and not isinstance(value, Total):
-                    raise Refusal(
-                        f"this would only rename '{name}': write {_how_to_change(old, f'{name}[()]')}"
-                    )
+                    instead = _how_to_change(old, f"{name}[()]")
+                    raise Refusal(f"this would only rename '{name}': write {instead}")
                 self.frame.variables[name] = arrays.named(self.b, value, target, name)
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 items = self.items(arrays.named(self.b, value, target, ""))
@@ -82,9 +81,8 @@ class Statements(Expressions):
                     self.bind(part.value if isinstance(part, ast.Starred) else part, item)
             case _:
                 if isinstance(place := self._target(target), Total):
-                    raise Refusal(
-                        f"a task cannot set '{place.name}': write {_how_to_change(place, ast.unparse(target))}"
-                    )
+                    instead = _how_to_change(place, ast.unparse(target))
+                    raise Refusal(f"a task cannot set '{place.name}': write {instead}")
                 arrays.assign(self.b, place, value)
 
     def _target(self, node: ast.expr) -> Array | Selection | Total:
@@ -114,7 +112,7 @@ class Statements(Expressions):
             self.bind(target, value)
 
     def _keeps_extreme(self, node: ast.Assign) -> bool:
-        """Does `top[k] = max(top[k], x)` or `s[k] = s[k] + x`, if that is what it is, on a total."""
+        """Does `top[k] = max(top[k], x)` or `s[k] = s[k] + x` on a total, if it is one of those."""
         target = base = node.targets[0]
         while isinstance(base, ast.Subscript):
             base = base.value
@@ -152,9 +150,8 @@ class Statements(Expressions):
         old = self.visit(node.target) if name else self._target(node.target)
         if isinstance(old, Total):
             if not (is_sum and old.how == "sum"):
-                raise Refusal(
-                    f"'{old.name}' is a {old.how}: write {_how_to_change(old, ast.unparse(node.target))}"
-                )
+                instead = _how_to_change(old, ast.unparse(node.target))
+                raise Refusal(f"'{old.name}' is a {old.how}: write {instead}")
             value = self.visit(node.value)
             if isinstance(node.op, ast.Sub):
                 value = self.operate(

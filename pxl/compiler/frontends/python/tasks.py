@@ -10,10 +10,10 @@ import numpy as np
 
 from pxl.compiler import ir, trees, types
 from pxl.compiler.extents import Extent
-from pxl.compiler.frontends.python import arrays, integers, library, sources, storage
+from pxl.compiler.frontends.python import arrays, extras, integers, library, sources, storage
 from pxl.compiler.frontends.python.builder import Builder
 from pxl.compiler.frontends.python.calls import Interpreter
-from pxl.compiler.frontends.python.declarations import Channel, Declaration, Total
+from pxl.compiler.frontends.python.declarations import Channel, Declaration
 from pxl.compiler.frontends.python.frames import Frame
 from pxl.compiler.frontends.python.statements import Flow
 from pxl.compiler.frontends.python.values import (
@@ -25,19 +25,17 @@ from pxl.compiler.frontends.python.values import (
     Indices,
     Kind,
     Number,
-    Object,
-    Primitive,
     Refusal,
     Shape,
     Size,
-    as_number,
+    bounds,
     describe,
+    fits,
     is_known,
     is_number,
     joined,
     kind_of,
 )
-from pxl.compiler.frontends.python.values import Total as TotalValue
 from pxl.compiler.passes.spreading import spread
 from pxl.compiler.signature import WRITTEN, Parameter, Role, Signature
 from pxl.errors import BuildError
@@ -158,11 +156,12 @@ class _Pass:
             if declaration.takes_outputs and output:
                 variables[name] = output if axes else self._as_row(output)
         for name, extra in declaration.extras.items():
-            variables[name] = (
-                self._channel(name, extra)
-                if isinstance(extra, Channel)
-                else self._total(name, extra)
-            )
+            if isinstance(extra, Channel):
+                variable = self._declare(name, Role.MESSAGE, extra.dtype, ())
+                variables[name] = extras.channel(name, variable, self._parameters[name].element)
+            else:
+                variable = self._declare(name, Role.SUM, extra.dtype, extra.shape, extra.how)
+                variables[name] = extras.total(b, name, variable, extra)
         frame = Frame(declaration.function, sources.definition_of(declaration.function), variables)
         interpreter.enter(frame, Flow(self._give_back))
         if conflict := b.aliases.conflict():
@@ -249,7 +248,8 @@ class _Pass:
             if isinstance(axis, str) and axis not in self._sizes:
                 if self._declaration.takes_outputs:
                     raise Refusal(
-                        f"no argument gives the length {axis}: pass out=, or extents={{'{axis}': ...}}"
+                        f"no argument gives the length {axis}: "
+                        f"pass out=, or extents={{'{axis}': ...}}"
                     )
                 if ("length", axis) not in b.lessons:
                     return None
@@ -281,6 +281,11 @@ class _Pass:
                 and ("read", name) in b.lessons
             ):
                 new = Kind(INT64)  # it starts as a Python integer, and then accumulates
+            is_python = is_number(value) and kind_of(value) == integers.WEAK
+            is_narrow = new.dtype.kind in "iu" and new.dtype.itemsize < 8
+            is_returned = not self._declaration.takes_outputs
+            if is_python and is_narrow and is_returned and not fits(bounds(value), new.dtype):
+                new = Kind(INT64)  # on this path, Python would not have failed
             if new != kind:
                 b.learn(("dtype", name), new)
                 raise Refusal  # what follows would be worked out from the wrong dtype
@@ -304,21 +309,24 @@ class _Pass:
         if self._declaration.takes_outputs or not outputs:
             if value is not None and not any(value is output for output in self._outputs.values()):
                 raise Refusal(
-                    "this task has no result in its signature, or takes its outputs as parameters: write a bare return"
+                    "this task has no result in its signature, or takes its outputs as "
+                    "parameters: write a bare return"
                 )
             return
         results = value if isinstance(value, tuple) and len(outputs) > 1 else (value,)
         if value is None or len(results) != len(outputs):
             given = "nothing" if value is None else f"{len(results)} results"
             raise Refusal(
-                f"this path gives {given}, but the task has {len(outputs)}: end each path with a return"
+                f"this path gives {given}, but the task has {len(outputs)}: "
+                "end each path with a return"
             )
         for (name, axes), result in zip(outputs.items(), results, strict=True):
             is_record = isinstance(result, tuple) and self._dtypes.get(name, BOOL).names
             result = result if is_number(result) or is_record else arrays.as_array(b, result)
             if isinstance(result, Array) and len(result.shape) != len(axes):
                 raise Refusal(
-                    f"this gives {describe(result)}, but the signature has {len(axes)} axes for it: name them, as in '(n)->(n)'"
+                    f"this gives {describe(result)}, but the signature has {len(axes)} axes "
+                    "for it: name them, as in '(n)->(n)'"
                 )
             if (output := self._outputs[name]) is None:
                 for axis, size in zip(axes, arrays.as_array(b, result).shape, strict=False):
@@ -338,47 +346,6 @@ class _Pass:
                 # The other results do not depend on this one, so one pass can learn all dtypes.
                 if not b.has_learnt:
                     raise
-
-    def _total(self, name: str, total: Total) -> TotalValue:
-        b, shape = self._b, total.shape
-        variable = self._declare(name, Role.SUM, total.dtype, shape, total.how)
-
-        def put(at: Indices, value: Any) -> None:
-            number = as_number(value)
-            if number.imag or (
-                number.dtype.kind == "f" and total.dtype.kind != "f" and total.how != "sum"
-            ):
-                raise Refusal(f"'{name}' is {total.dtype}, so it cannot take {number.dtype}")
-            node = trees.cast(types.INT, number.node) if number.dtype == BOOL else number.node
-            b.emit(ir.Add(storage.place(variable, at), node, is_inside=True))
-
-        def get(at: Indices) -> Any:
-            raise Refusal(f"a task cannot read the total '{name}'")
-
-        return TotalValue(name, total.how, Array(shape, total.dtype, get, put))
-
-    def _channel(self, name: str, channel: Channel) -> Object:
-        variable = self._declare(name, Role.MESSAGE, channel.dtype, ())
-        element = self._parameters[name].element
-
-        def emit(b: Builder, _: Any, value: Any) -> None:
-            dtypes = [element.dtype[field] for field in element.dtype.names or ()]
-            if not dtypes:
-                node = storage.message_part(b, value, element.dtype)
-            elif (
-                not isinstance(value, tuple)
-                or len(value) != len(dtypes)
-                or any(d.shape or d.names for d in dtypes)
-            ):
-                raise Refusal(
-                    f"'{name}' takes a tuple of one number for each field of {element.dtype}"
-                )
-            else:
-                parts = (storage.message_part(b, *pair) for pair in zip(value, dtypes, strict=True))
-                node = ir.Cast(storage.type_of(element), ir.Operation("{}", tuple(parts)))
-            b.emit(ir.Emit(ir.Name(variable), node))
-
-        return Object(f"the channel '{name}'", None, {"emit": Primitive(emit)})
 
     def finish(self) -> Compiled:
         declaration, b = self._declaration, self._b
