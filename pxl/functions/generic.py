@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import array
+import functools
 import importlib
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -65,6 +66,14 @@ class Generic(Function, abc.ABC):
             return str(snapshots.digest(snapshots.take([self])[0]))
         except snapshots.Uncarriable:
             return uuid.uuid4().hex  # it can still run on threads
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Short for `pxl.sync.map(task)(...)`."""
+        return self._default_map(*args, **kwargs)
+
+    @functools.cached_property
+    def _default_map(self) -> Any:
+        return importlib.import_module("pxl.sync").map(self)  # which stands above this module
 
     def for_call(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

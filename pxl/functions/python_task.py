@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import pkgutil
 import sys
 import threading
@@ -109,14 +108,6 @@ class PythonTask(Generic):
                 if value is self:
                     return pkgutil.resolve_name, (f"{module}:{name}",)
         return super().__reduce__()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Short for `pxl.sync.map(task)(...)`."""
-        return self._default_map(*args, **kwargs)
-
-    @functools.cached_property
-    def _default_map(self) -> Any:
-        return importlib.import_module("pxl.sync").map(self)  # which stands above this module
 
     def specialised(
         self, values: Mapping[str, Any], extents: Mapping[str, int], split: Collection[str] = ()

@@ -168,3 +168,18 @@ def test_a_long_sum_and_a_long_chain_of_branches(rt):
     chain = "".join(f"if (x == {k}) *y = {2 * k}; else " for k in range(300))
     f = only(f"task f(in int x, out int *y) {{ {chain} *y = x{' + 1' * 600}; }}")
     assert rt.map(f)([7, 299, 300]).tolist() == [14, 598, 900]
+
+
+def test_a_header_whose_macros_make_its_types_and_functions(rt):
+    function = pxl.Module("""
+        #include <pyopencl-random123/philox.cl>
+        task f(in uint seed, out uint bits[4], sum long *count) {
+            const philox4x32_ctr_t counter = {{0, 0, 0, 0}};
+            const philox4x32_ctr_t made = philox4x32(counter, ((philox4x32_key_t){{seed, 0}}));
+            for (int i = 0; i < 4; i++) bits[i] = (uint32_t)made.v[i];
+            pxl_add(count, 1);
+        }""")["f"]
+    bits, count = rt.map(function)(np.zeros(3, np.uint32))
+    # Random123's known answer for a counter and a key of zeros.
+    assert bits.tolist() == [[0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]] * 3
+    assert count == 3

@@ -87,6 +87,7 @@ def test_chains(rt, name):
     make, expected = CHAINS[name]
     function = make()
     same(rt.map(function)(X), expected)
+    same(function(X), expected)
     assert list(function.infer(X).values()) == [(expected.shape, expected.dtype)]
     assert pickle.loads(pickle.dumps(function)).source(X) == function.source(X)
 

@@ -152,6 +152,10 @@ class Words:
             return False
         while self._at(at) == "*":
             at += 1
+        if at == index + 1 and (self._at(index - 1), self._at(at)) == ("(", ")"):  # a cast?
+            before, after = self._at(index - 2), self._at(at + 1)
+            is_own_bracket = before in ("return", "else", "do") or not before.isidentifier()
+            return is_own_bracket and (after == "{" or after[:1].isalnum() or after[:1] == "_")
         if at == index + 1:
             return self._at(at).isidentifier() and self._at(at) != "__attribute__"
         is_first = self._at(index - 1) in (";", "{", "}") or QUALIFIER.fullmatch(
