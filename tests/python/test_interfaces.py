@@ -128,6 +128,11 @@ def test_bind(rt):
         rt.map(weigh.bind(w=X))(X)
 
 
+def test_what_is_made_from_a_task_can_be_called_as_it_can():
+    same(scale.bind(factor=3)(X), 3 * X)
+    same(pxl.chain(square, scale)(X, factor=3), 3 * X**2)
+
+
 def test_infer_and_source_need_no_data():
     spec = pxl.ArraySpec((5, 7), np.dtype("i2"))
     assert list(ends.infer(spec).values()) == [((5,), np.int16)] * 2
