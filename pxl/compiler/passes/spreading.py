@@ -20,6 +20,7 @@ from pxl.compiler.polynomials import ONE, ZERO, Atom, Polynomial, TooComplex
 from pxl.compiler.signature import Parameter, Role
 
 _FEW = 8  # iterations, which are not worth a team, and do little harm without one
+_WINDOW = 32  # elements, of which each member can well have an array of its own
 
 
 def spread(task: ir.Task) -> ir.Task:
@@ -86,7 +87,8 @@ class _Walk:
 
     def _is_contiguous(self, loop: ir.Loop | ir.Each, index: ir.Variable) -> bool:
         own = {node.variable for node in loop.body.walk() if isinstance(node, ir.Declare)}
-        if any(trees.lengths(variable) for variable in own) and trees.contains(loop.body, ir.Each):
+        counts = (trees.constant(n.count, {}) for n in loop.body.walk() if isinstance(n, ir.Each))
+        if any(map(trees.lengths, own)) and any(n is None or n > _WINDOW for n in counts):
             return False
         for array, subscripts in filter(None, map(trees.subscripted, loop.body.walk())):
             *outer, last = self._slopes(index, subscripts)
