@@ -50,7 +50,7 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"driver", "path", "options"} & set(item.fixturenames):
+        if {"driver", "path", "options", "one_rt"} & set(item.fixturenames):
             item.add_marker("device")
 
 
@@ -97,4 +97,11 @@ def rt(driver):
 def any_rt(path):
     """A blocking runtime on each driver and data path: for tests of how data moves."""
     with pxl.sync.open_runtime(**path) as runtime:
+        yield runtime
+
+
+@pytest.fixture(scope="session")
+def one_rt():
+    """A blocking runtime on the first driver: for what is settled before a driver sees the code."""
+    with pxl.sync.open_runtime(device=f"{next(iter(DRIVERS))}:0") as runtime:
         yield runtime

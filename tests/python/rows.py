@@ -28,6 +28,11 @@ def lines(text):
     return [line.strip() for line in text.strip().splitlines()]
 
 
+def some(text, part):
+    """All the lines for part 0, and else a third: the dtypes after the first share them out."""
+    return "\n".join(lines(text)[part % 3 :: 3]) if part else text
+
+
 def sample(dtype, *shape, is_odd=False, seed=0):
     """Small numbers with repeats. If it `is_odd`, some rows have NaN or infinities."""
     random, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)

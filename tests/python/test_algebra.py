@@ -15,11 +15,11 @@ SYSTEMS = """
 
 
 @pytest.mark.parametrize(("dtype", "n"), [("f4", 3), ("f8", 7), ("c16", 2), ("i4", 1)])
-def test_systems_are_solved_whatever_the_order_of_their_rows(rt, dtype, n):
+def test_systems_are_solved_whatever_the_order_of_their_rows(one_rt, dtype, n):
     a = sample(dtype, 19, n, n) + 200 * np.eye(n, dtype=dtype)
     a[:, -1, 0] *= n == 1  # a zero that can land on the diagonal
     a = np.array([np.roll(matrix, k, axis=0) for k, matrix in enumerate(a)])
-    check(rt, SYSTEMS, a=a, b=sample(dtype, 19, n))
+    check(one_rt, SYSTEMS, a=a, b=sample(dtype, 19, n))
 
 
 def test_a_singular_matrix_fails_its_task_and_has_no_determinant(rt):

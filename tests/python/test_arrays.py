@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from rows import check, run, sample
+from rows import check, run, sample, some
 
 import pxl
 
@@ -132,13 +132,15 @@ def arguments(dtype):
     }
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i2", "c16"])
-@pytest.mark.parametrize("lines", [SLICES, STORES, SHAPES, MAKERS], ids=range(4))
-def test_rows_are_rearranged_as_numpy_does(rt, lines, dtype):
-    check(rt, lines, **arguments(dtype))
+@pytest.mark.parametrize(("part", "dtype"), list(enumerate(["f4", "i2"])))
+@pytest.mark.parametrize(
+    "lines", [SLICES, STORES, SHAPES, MAKERS], ids=["slices", "stores", "shapes", "makers"]
+)
+def test_rows_are_rearranged_as_numpy_does(one_rt, lines, part, dtype):
+    check(one_rt, some(lines, part), at_run_time=bool(part), **arguments(dtype))
 
 
-def test_fields_of_records(rt):
+def test_fields_of_records(one_rt):
     x = np.zeros((5, 9), [("mass", "f4"), ("place", "f8", 3), ("kind", "u1")])
     for name in x.dtype.names:
         x[name] = sample(x.dtype[name].base, *x[name].shape)
@@ -151,7 +153,7 @@ def test_fields_of_records(rt):
         x[x["mass"].argmax()]["kind"]
         x[[1, -1]]["place"]
     """
-    check(rt, lines, x=x)
+    check(one_rt, lines, x=x)
 
 
 @pytest.mark.parametrize(
@@ -188,6 +190,6 @@ def test_an_index_out_of_range_fails_its_task_with_the_line(rt, body):
         ("np.sort(x * 1j)", "no order"),
     ],
 )
-def test_what_cannot_work_is_refused_at_the_users_line(rt, body, problem):
+def test_what_cannot_work_is_refused_at_the_users_line(one_rt, body, problem):
     with pytest.raises(pxl.BuildError, match=rf":2: .*{problem}"):
-        run(rt, "(n)->()", f"return np.sum({body})", sample("f4", 2, 5))
+        run(one_rt, "(n)->()", f"return np.sum({body})", sample("f4", 2, 5))

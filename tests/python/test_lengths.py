@@ -37,20 +37,20 @@ IN_A_TEAM = """
 
 
 @pytest.mark.parametrize("longest", [9, 70])
-def test_ragged_rows(rt, longest):
+def test_ragged_rows(one_rt, longest):
     lengths = [*range(9), longest, 0, longest - 1, 1, 5, 8, 3, 2, 7, 4]
     rows = sample("f4", len(lengths), longest, is_odd=True)
-    check(rt, OF_ANY_ROW, x=[row[:n] for row, n in zip(rows, lengths, strict=True)])
+    check(one_rt, OF_ANY_ROW, x=[row[:n] for row, n in zip(rows, lengths, strict=True)])
 
 
-def test_empty_rows(rt):
-    check(rt, OF_ANY_ROW, x=np.zeros((3, 0), "f4"))
+def test_empty_rows(one_rt):
+    check(one_rt, OF_ANY_ROW, x=np.zeros((3, 0), "f4"))
 
 
 @pytest.mark.parametrize("how", ["x.min()", "x.argmax()", "max(x)", "x[x > 0].max()", "x[-1]"])
-def test_an_empty_row_fails_what_needs_an_element(rt, how):
+def test_an_empty_row_fails_what_needs_an_element(one_rt, how):
     with pytest.raises(pxl.TaskError) as caught:
-        run(rt, "(n)->()", f"return {how}", pxl.ragged(np.ones(5, "f4"), [0, 2, 2, 5]))
+        run(one_rt, "(n)->()", f"return {how}", pxl.ragged(np.ones(5, "f4"), [0, 2, 2, 5]))
     assert caught.value.kernel_errors.tasks.tolist() == [1]
 
 

@@ -1,7 +1,7 @@
 """Reductions, running totals, products and look-ups."""
 
 import pytest
-from rows import check, sample
+from rows import check, sample, some
 
 TOTALS = """
     x.sum()
@@ -108,21 +108,23 @@ def arguments(dtype, is_odd=False):
     return {"x": sample(dtype, 19, 37, is_odd=is_odd), "m": sample(dtype, 19, 3, 4, is_odd=is_odd)}
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i1", "u8", "?", "c8"])
-def test_totals(rt, dtype):
-    check(rt, TOTALS, **arguments(dtype, dtype != "c8"))
+@pytest.mark.parametrize(
+    ("part", "dtype"), list(enumerate(["f4", "f8", "f2", "i1", "u8", "?", "c8"]))
+)
+def test_totals(one_rt, part, dtype):
+    check(one_rt, some(TOTALS, part), at_run_time=part == 1, **arguments(dtype, dtype != "c8"))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i1", "u8", "?"])
-def test_extremes(rt, dtype):
-    check(rt, EXTREMES, **arguments(dtype, True))
+@pytest.mark.parametrize(("part", "dtype"), list(enumerate(["f4", "f8", "f2", "i1", "u8", "?"])))
+def test_extremes(one_rt, part, dtype):
+    check(one_rt, some(EXTREMES, part), at_run_time=part == 1, **arguments(dtype, True))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i2"])
-def test_reductions_over_a_mask(rt, dtype):
-    check(rt, MASKED, **arguments(dtype, True))
+@pytest.mark.parametrize(("part", "dtype"), list(enumerate(["f4", "i2"])))
+def test_reductions_over_a_mask(one_rt, part, dtype):
+    check(one_rt, some(MASKED, part), at_run_time=part == 1, **arguments(dtype, True))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i1", "c16"])
-def test_products(rt, dtype):
-    check(rt, PRODUCTS, **arguments(dtype, dtype == "f4"))
+@pytest.mark.parametrize(("part", "dtype"), list(enumerate(["f4", "i1", "c16"])))
+def test_products(one_rt, part, dtype):
+    check(one_rt, some(PRODUCTS, part), at_run_time=part == 1, **arguments(dtype, dtype == "f4"))

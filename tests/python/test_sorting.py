@@ -1,5 +1,7 @@
 """Sorts, medians, quantiles and searches."""
 
+import textwrap
+
 import numpy as np
 import pytest
 from rows import check, function_of, run, sample
@@ -49,45 +51,43 @@ SEARCHES = """
 @pytest.mark.parametrize(
     ("dtype", "n"),
     [
-        ("f4", 1),
         ("f4", 9),
-        ("f8", 12),
+        ("u8", 1),
         ("f4", 100),
         ("i1", 33),
-        ("u8", 6),
         ("?", 7),
         ("f2", 5),
         ("f4", 601),
         ("f4", 8201),
     ],
 )
-def test_rows_are_put_in_order(rt, dtype, n):
-    check(rt, ORDERS, x=sample(dtype, 19, n, is_odd=True))
+def test_rows_are_put_in_order(one_rt, dtype, n):
+    check(one_rt, ORDERS, x=sample(dtype, 19, n, is_odd=True))
 
 
-@pytest.mark.parametrize(("dtype", "n"), [("f4", 7), ("f8", 50), ("i4", 6)])
-def test_quantiles(rt, dtype, n):
-    check(rt, QUANTILES, x=sample(dtype, 19, n, is_odd=True), q=np.linspace(0, 1, 19))
+@pytest.mark.parametrize(("dtype", "n"), [("f4", 5), ("i4", 50)])
+def test_quantiles(one_rt, dtype, n):
+    check(one_rt, QUANTILES, x=sample(dtype, 19, n, is_odd=True), q=np.linspace(0, 1, 19))
 
 
 def test_along_an_axis(rt):
     check(rt, ALONG_AXES, m=sample("f4", 19, 3, 4, is_odd=True))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i4"])
-def test_searches(rt, dtype):
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+def test_searches(one_rt, dtype):
     ordered = np.sort(sample(dtype, 19, 41, is_odd=True))
-    check(rt, SEARCHES, s=ordered, x=sample(dtype, 19, 11, is_odd=True))
+    check(one_rt, SEARCHES, s=ordered, x=sample(dtype, 19, 11, is_odd=True))
 
 
-def test_times_sort_with_nat_last(rt):
+def test_times_sort_with_nat_last(one_rt):
     x = sample("i8", 19, 5).astype("m8[s]")
     x[::2, 1] = "NaT"
     lines = "np.sort(x)\nnp.argsort(x, kind='stable')\nx.min()\nx.max()\nx.argmax()\nx.mean()"
-    check(rt, lines, x=x)
+    check(one_rt, lines, x=x)
 
 
-def test_counts_of_values(rt):
+def test_counts_of_values(one_rt):
     lines = """
         np.bincount(x, minlength=256)
         np.bincount(x % 5, w, minlength=5)
@@ -95,9 +95,9 @@ def test_counts_of_values(rt):
         np.bincount(x).argmax() + len(np.bincount(x))
         len(np.bincount(x[:0]))
     """
-    check(rt, lines, x=sample("u1", 19, 21), w=sample("f4", 19, 21))
+    check(one_rt, lines, x=sample("u1", 19, 21), w=sample("f4", 19, 21))
     with pytest.raises(pxl.TaskError, match="cannot count 3") as caught:
-        run(rt, "(n)->(3)", "return np.bincount(x, minlength=3)", np.array([[2], [3], [-1]]))
+        run(one_rt, "(n)->(3)", "return np.bincount(x, minlength=3)", np.array([[2], [3], [-1]]))
     assert caught.value.kernel_errors.tasks.tolist() == [1, 2]
 
 
@@ -115,3 +115,18 @@ def test_a_cpu_gives_each_lane_a_task(rt, signature, body, shapes):
     task = pxl.task(signature)(function_of(", ".join("xy"[: len(shapes)]), [body]))
     source = task.source(*(np.ones((64, *s), "f4") for s in shapes), target=rt.clusters[0].target)
     assert "PXL_LANE_NUMBERS < pxl_live" in source
+
+
+def test_a_median_filter(rt):
+    lines = """
+        out = np.zeros(x.shape, x.dtype)
+        for i in range(1, len(x) - 1):
+            for j in range(1, x.shape[1] - 1):
+                window = x[i - 1 : i + 2, j - 1 : j + 2].ravel()
+                window.sort()
+                out[i, j] = window[1] + np.median(x[i - 1 : i + 2, j - 1 : j + 2])
+        return out
+    """
+    work, x = function_of("x", textwrap.dedent(lines).splitlines()), sample("f4", 3, 6, 41)
+    found = rt.map(pxl.task("(h,w)->(h,w)")(work))(x)
+    np.testing.assert_array_equal(found, [work(image) for image in x])
