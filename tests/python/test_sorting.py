@@ -70,8 +70,8 @@ def test_quantiles(one_rt, dtype, n):
     check(one_rt, QUANTILES, x=sample(dtype, 19, n, is_odd=True), q=np.linspace(0, 1, 19))
 
 
-def test_along_an_axis(rt):
-    check(rt, ALONG_AXES, m=sample("f4", 19, 3, 4, is_odd=True))
+def test_along_an_axis(one_rt):
+    check(one_rt, ALONG_AXES, m=sample("f4", 19, 3, 4, is_odd=True))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "u1"])

@@ -23,7 +23,7 @@ def find(function: Any) -> Callable[..., Any] | None:
     if isinstance(function, Primitive):
         return function.function
     if isinstance(function, type) and issubclass(function, np.number | np.bool_):
-        return converter(np.dtype(function).type)
+        return converter(np.dtype(function))
     if getattr(function, "__name__", "") == "prange":  # Numba's
         return iterations.counted
     return TABLE.get(function) if isinstance(function, Hashable) else None

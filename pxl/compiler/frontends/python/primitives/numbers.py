@@ -27,6 +27,7 @@ from pxl.compiler.frontends.python.values import (
     PYTHON_TYPES,
     UINT64,
     Array,
+    DType,
     Kind,
     Number,
     Object,
@@ -86,7 +87,9 @@ TABLE[np.datetime64] = functools.partial(_time, np.datetime64)
 
 
 @functools.cache
-def converter(kind: type) -> Callable[..., Any]:
+def converter(dtype: DType) -> Callable[..., Any]:
+    kind = dtype.type
+
     if kind is np.timedelta64:
         return functools.partial(_time, kind)
 
