@@ -14,15 +14,18 @@ import pxl
 TOLERANCE, CHECK_EVERY = 1e-9, 25
 
 
-@pxl.task("(h,w)->()", pq=pxl.Sum(np.float64))
+@pxl.task("(h,w)->(w)", pq=pxl.Sum(np.float64))
 def stencil(p, pq):
-    """One element of q = A p, where A is the five-point stencil with zeros beyond the edges."""
-    height, width = p.shape
-    i, j = divmod(pxl.task_index(), width)
-    above, below = p[i - 1, j] if i > 0 else 0, p[i + 1, j] if i < height - 1 else 0
-    left, right = p[i, j - 1] if j > 0 else 0, p[i, j + 1] if j < width - 1 else 0
-    q = 4 * p[i, j] - above - below - left - right
-    pq += p[i, j] * q
+    """One row of q = A p, where A is the five-point stencil with zeros beyond the edges."""
+    i = pxl.task_index()
+    q = 4 * p[i]
+    q[1:] -= p[i, :-1]
+    q[:-1] -= p[i, 1:]
+    if i > 0:
+        q -= p[i - 1]
+    if i < len(p) - 1:
+        q -= p[i + 1]
+    pq += p[i] @ q
     return q
 
 
@@ -31,17 +34,16 @@ def ratio(a, b):
     return a / b if b else 0
 
 
-@pxl.task(new_rr=pxl.Sum(np.float64))
+@pxl.task("(w),(w),(w),(w),(),()->", new_rr=pxl.Sum(np.float64))
 def descend(x, r, p, q, rr, pq, new_rr):
-    step = ratio(rr, pq)
-    r = r - step * q
-    new_rr += r * r
-    return x + step * p, r
+    x += ratio(rr, pq) * p
+    r -= ratio(rr, pq) * q
+    new_rr += r @ r
 
 
-@pxl.task
+@pxl.task("(w),(w),(),()->")
 def turn(p, r, new_rr, rr):
-    return r + ratio(new_rr, rr) * p
+    p[:] = r + ratio(new_rr, rr) * p
 
 
 def solve(rt, b):
@@ -53,9 +55,9 @@ def solve(rt, b):
     rr.fill(bb := np.vdot(b, b))
 
     for iteration in range(1, b.size + 1):
-        stencils.execute(p, tasks=b.shape, out=(q, pq))
-        descents.execute(x, r, p, q, rr, pq, out=(x, r, new_rr))
-        turns.execute(p, r, new_rr, rr, out=p)
+        stencils.execute(p, tasks=len(b), out=(q, pq))
+        descents.execute(x, r, p, q, rr, pq, out=new_rr)
+        turns.execute(p, r, new_rr, rr)
         rr, new_rr = new_rr, rr
         if iteration % CHECK_EVERY == 0 and rr.item() <= TOLERANCE**2 * bb:
             return x.get(), iteration

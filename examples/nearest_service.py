@@ -16,11 +16,9 @@ import pxl
 # The vectors are columns, so that neighbouring distances are made from neighbouring addresses.
 @pxl.task("(d),(d,k)->()")
 def nearest(query, columns):
-    distances = ((columns - query[:, None]) ** 2).sum(axis=0)
-    best = distances.argmin()
-    if not np.isfinite(distances[best]):
+    if not np.all(abs(query) < 1e18):
         raise ValueError("the query holds a NaN, or is too far away to measure")
-    return best
+    return ((columns - query[:, None]) ** 2).sum(axis=0).argmin()
 
 
 def make_data(vectors, queries):
