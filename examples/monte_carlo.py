@@ -1,6 +1,6 @@
 """Prices an Asian option by Monte Carlo until a deadline, and uses the paths that were finished.
 
-A path's random numbers follow from its task's index alone, so batches and devices change nothing.
+A path's random numbers follow from the seed and its index, so batches and devices change nothing.
 The option is on the geometric mean, which has an exact price to check against.
 """
 
@@ -15,36 +15,13 @@ import pxl
 SPOT, STRIKE, RATE, VOLATILITY, STEPS = 100.0, 100.0, 0.03, 0.2, 64  # over one year
 DRIFT, SPREAD = (RATE - VOLATILITY**2 / 2) / STEPS, VOLATILITY / STEPS**0.5
 
-module = pxl.Module(
-    """
-#include <pyopencl-random123/philox.cl>
 
-/* Box and Muller's two normal numbers from two uniform ones. */
-float2 normals(uint a, uint b) {
-    const float radius = sqrt(-2 * log((a + 0.5f) * 0x1p-32f)), turn = b * 0x1p-31f;
-    return radius * (float2)(cospi(turn), sinpi(turn));
-}
-
-task asian_call(float spot, float strike, float drift, float spread, uint seed,
-                sum double *payoffs, sum double *squares) {
-    float level = 0, total = 0;  /* of the logarithm of the price */
-    for (uint step = 0; step < STEPS; step += 4) {
-        const philox4x32_ctr_t counter = {{pxl_task, pxl_task >> 32, step, 0}};
-        const philox4x32_ctr_t bits = philox4x32(counter, ((philox4x32_key_t){{seed, 0}}));
-        const float2 a = normals(bits.v[0], bits.v[1]), b = normals(bits.v[2], bits.v[3]);
-        total += level += drift + spread * a.x;
-        total += level += drift + spread * a.y;
-        total += level += drift + spread * b.x;
-        total += level += drift + spread * b.y;
-    }
-    const float payoff = fmax(spot * exp(total / STEPS) - strike, 0);
-    pxl_add(payoffs, payoff);
-    pxl_add(squares, payoff * payoff);
-}
-""",
-    defines={"STEPS": STEPS},
-)
-asian_call = module["asian_call"].bind(spot=SPOT, strike=STRIKE, drift=DRIFT, spread=SPREAD)
+@pxl.task(payoffs=pxl.Sum(np.float64), squares=pxl.Sum(np.float64))
+def asian_call(seed, payoffs, squares):
+    steps = DRIFT + SPREAD * pxl.rng(seed).standard_normal(STEPS, np.float32)
+    payoff = max(SPOT * np.exp(steps.cumsum().mean()) - STRIKE, 0)
+    payoffs += payoff
+    squares += payoff**2
 
 
 def exact_price():
