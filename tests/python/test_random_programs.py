@@ -37,7 +37,7 @@ class Writer:
 
     def index(self):
         near = self.pick(*self.indices[-2:] * 3, "k")
-        if self.rng.random() < 0.06:  # which may be out of range
+        if self.rng.random() < 0.15:  # which may be out of range
             return self.pick(f"{near} + 1", f"{near} * 2", f"-{near} - 2", self.number(1), "k * 3")
         return self.pick(
             near,
@@ -153,7 +153,10 @@ class Writer:
         if chance < 0.72:
             jumps = ["break", "continue"] * 2 if self.loops else []
             jump = self.pick(*jumps, lambda: f"return {self.result(self)}")
-            return [f"if {self.test()}:", *self.block(0, 1)[: self.pick(0, 1)], f"    {jump}"]
+            # Most tasks must get past a return, or what follows would not be tested.
+            rarely = f" and x[{self.index()}] % 8 == 1" if "return" in jump else ""
+            before = self.block(0, 1)[: self.pick(0, 1)]
+            return [f"if ({self.test()}){rarely}:", *before, f"    {jump}"]
         return self.loop(depth) if self.loops < 2 else [self.simple()]
 
     def loop(self, depth):

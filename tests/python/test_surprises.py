@@ -113,6 +113,11 @@ def result_that_needs_more_bits(x):
     return 300
 
 
+def comprehensions_with_conditions(x):
+    total = sum(v * k for v in x if v > 0 for k in range(v) if k != 2)
+    return total + any(x[k] > -99 for k in range(99)) + all(x > -5 for x in x)
+
+
 def running_extremes(x):
     return (np.maximum.accumulate(x) - np.fmin.accumulate(x / 2)).sum()
 
@@ -137,6 +142,7 @@ def covariances(x):
         ends_in_a_false_assertion,
         filled_and_then_passed_on,
         result_that_needs_more_bits,
+        comprehensions_with_conditions,
         running_extremes,
         covariances,
     ],

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pxl.compiler import ir, trees
-from pxl.compiler.frontends.python import arrays, library, primitives, sources, texts
+from pxl.compiler.frontends.python import arrays, library, primitives, sources, syntax, texts
 from pxl.compiler.frontends.python.expressions import on_host
 from pxl.compiler.frontends.python.frames import Closure, Frame
 from pxl.compiler.frontends.python.merges import Merge, resolved
@@ -22,6 +22,7 @@ from pxl.compiler.frontends.python.values import Array, Method, Number, Refusal,
 MAX_DEPTH = 32
 """Of calls within calls."""
 
+_MAX_WRITTEN_OUT = 16
 _PURE = ("builtins", "cmath", "math", "_operator", "operator", "numpy", "scipy")
 _IMPURE = frozenset(
     "open input eval exec id next setattr delattr globals locals vars print load save".split()
@@ -36,6 +37,12 @@ class Interpreter(Statements):
     def _on_Call(self, node: ast.Call) -> Any:
         if (function := self.visit(node.func)) is print:
             return texts.show(self, node)
+        match node:
+            case ast.Call(args=[ast.ListComp() | ast.GeneratorExp() as items], keywords=[]) if (
+                function in (sum, any, all) and self._needs_loop(items)
+            ):
+                loop = Closure(syntax.as_loop(function.__name__, items), self.frame, {})
+                return self.call(loop, self.visit(items.generators[0].iter))
         values = self.spread([*node.args, *(keyword.value for keyword in node.keywords)])
         count, kwargs = len(values) - len(node.keywords), dict[str, Any]()
         args = values[:count]
@@ -49,6 +56,17 @@ class Interpreter(Statements):
         result = self.call(function, *args, **kwargs)
         self.b.path = path
         return result
+
+    def _needs_loop(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
+        """Whether a comprehension cannot be written out item by item, or is better not."""
+        if self.b.is_trusted or any(isinstance(n, ast.NamedExpr) for n in ast.walk(node)):
+            return False
+        with self.b.apart():
+            source = self.visit(node.generators[0].iter)
+        is_short = isinstance(source, range) and not source[_MAX_WRITTEN_OUT:]
+        if is_short or isinstance(source, tuple | list):
+            return any(loop.ifs for loop in node.generators)
+        return True
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         b = self.b

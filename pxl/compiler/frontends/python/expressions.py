@@ -21,6 +21,7 @@ from pxl.compiler.frontends.python.operators import OPERATORS, is_huge
 from pxl.compiler.frontends.python.values import (
     BOOL,
     Array,
+    Iteration,
     Kind,
     Number,
     Record,
@@ -98,7 +99,7 @@ class Expressions(abc.ABC):
             value = value.get([0] * len(value.shape))
         if isinstance(value, Array | Selection):
             raise Refusal("an array is neither true nor false: use .any(), .all() or np.where")
-        if isinstance(value, Total):
+        if isinstance(value, Total | Iteration | Record):
             raise Refusal(f"this needs a number, not {describe(value)}")
         return scalars.truth(value)
 

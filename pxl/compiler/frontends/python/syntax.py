@@ -8,6 +8,11 @@ import functools
 from collections.abc import Iterator
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
+_REDUCTIONS = {
+    "sum": ("pxl_total = 0", "pxl_total += ({})", "pxl_total"),
+    "any": ("pass", "if ({}): return True", "False"),
+    "all": ("pass", "if not ({}): return False", "True"),
+}
 
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -81,6 +86,25 @@ def jumps(loop: ast.For | ast.While) -> set[type]:
         is_loop = isinstance(node, ast.For | ast.While)
         pending += getattr(node, "orelse", ()) if is_loop else ast.iter_child_nodes(node)
     return found
+
+
+@functools.lru_cache(maxsize=1024)
+def as_loop(name: str, node: ast.ListComp | ast.GeneratorExp) -> ast.FunctionDef:
+    """A function that does what `sum`, `any` or `all` does with this comprehension."""
+    start, step, result = _REDUCTIONS[name]
+    heads = []
+    for loop in node.generators:
+        heads.append(f"for {ast.unparse(loop.target)} in ({ast.unparse(loop.iter)}):")
+        heads += [f"if ({ast.unparse(test)}):" for test in loop.ifs]
+    # As in Python, the first iterable is worked out where the loop's variables do not hide any.
+    heads[0] = f"for {ast.unparse(node.generators[0].target)} in pxl_items:"
+    nest = [" " * k + line for k, line in enumerate([*heads, step.format(ast.unparse(node.elt))])]
+    text = "\n ".join([f"def {name}(pxl_items):", start, *nest, f"return {result}"])
+    function = ast.parse(text).body[0]
+    for part in ast.walk(function):
+        ast.copy_location(part, node)
+    assert isinstance(function, ast.FunctionDef)
+    return function
 
 
 def count_results(node: ast.FunctionDef | ast.Lambda) -> int:

@@ -40,7 +40,8 @@ def reason(code: Expressions, message: ast.expr) -> tuple[str, ir.Node]:
 
 def show(code: Expressions, call: ast.Call) -> None:
     """`print`. Reals have nine digits, whatever format is asked for."""
-    options = {keyword.arg: str(code.visit(keyword.value)) for keyword in call.keywords}
+    given = {keyword.arg: code.visit(keyword.value) for keyword in call.keywords}
+    options = {name: value for name, value in given.items() if value is not None}
     items: list[Any] = []
     for argument in call.args:
         parts = argument.values if isinstance(argument, ast.JoinedStr) else [argument]

@@ -172,6 +172,8 @@ def subscript(b: Builder, array: Array, key: Any) -> Array | Selection:
             return Selection(array, masks[0])
         if any(len(mask.shape) != 1 for mask in masks):
             raise Refusal("a mask must have all the axes of its array, or one")
+    if sum(part is ... for part in parts) > 1:
+        raise Refusal("an index can have only one ...")
     given = sum(part is not None and part is not ... for part in parts)
     if given > len(array.shape):
         raise Refusal(f"{describe(array)} cannot take {given} indices")
