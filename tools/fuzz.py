@@ -176,15 +176,19 @@ def saved(data):
             repr(function), function.recipe.digest, function.recipe.parameters
 
 
-def graft(data, text):
+def graft(data, text, name):
     """Most edits of its bytes are not Python, so these move whole expressions and statements."""
     edits, tree = atheris.FuzzedDataProvider(data), ast.parse(text)
     for _ in range(4):
         if not edits.remaining_bytes():
             break
         kind = ast.stmt if edits.ConsumeIntInRange(0, 3) == 0 else ast.expr
-        nodes = [n for top in tree.body for n in ast.walk(top) if isinstance(n, kind)]
-        old, new = (nodes[edits.ConsumeIntInRange(0, len(nodes) - 1)] for _ in range(2))
+        used = [top for top in tree.body if top.name in (name, "helper" if name == "rows" else "")]
+        choices = (
+            [node for top in tops for node in ast.walk(top) if isinstance(node, kind)]
+            for tops in (used, tree.body)
+        )
+        old, new = (nodes[edits.ConsumeIntInRange(0, len(nodes) - 1)] for nodes in choices)
         old.__class__, old.__dict__ = type(new), copy.deepcopy(new.__dict__)
     return ast.unparse(tree)
 
@@ -194,7 +198,7 @@ def python(data):
     how, number = divmod(sum(data[:1]) % 6, 2)
     name, names = ("rows", "numbers")[number], {"__name__": "fuzzed"}
     try:
-        text = graft(data[1:], PYTHON) if how else mutate(data[1:], PYTHON.encode()).decode()
+        text = graft(data[1:], PYTHON, name) if how else mutate(data[1:], PYTHON.encode()).decode()
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text := f"import math, numpy as np\n{text}")
             if not all(isinstance(node, ast.FunctionDef) for node in tree.body[1:]):
@@ -211,7 +215,9 @@ def python(data):
     except (TypeError, ValueError):
         return  # the signature does not fit
     arguments = (np.ones((2, 12), "f4"), np.ones((2, 3, 9)), np.ones(2, "i4"))
-    task.source(*arguments, target=TARGETS[len(data) % 2])
+    task.infer(*arguments)
+    if (choice := sum(data) % 8) < len(TARGETS):  # which takes much longer
+        task.source(*arguments, target=TARGETS[choice])
 
 
 def main():

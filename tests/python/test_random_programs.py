@@ -18,6 +18,8 @@ from pxl.functions.python_task import MAX_LENGTHS
 SEEDS = range(*map(int, os.environ.get("PXL_TEST_PYTHON_SEEDS", "0:10").split(":")))
 NUMBERS, ARRAYS = ("s", "t", "u"), ("a", "b", "c")
 TASKS = 41
+SHARED = "[...]"
+"""Marks where an array gets a second name."""
 
 
 class Writer:
@@ -131,8 +133,8 @@ class Writer:
                 f"{one}[{self.row(0)} > {self.number(0)}] = {self.number(0)}",
                 f"{one}[{self.number(0)}:{self.number(0)}] += 1",
                 f"{one}[0], {other}[-1] = {other}[-1], {one}[0]",
-                f"{one} = {self.row(0)}",
-                f"{one} = {other} if {self.test(0)} else {self.row(1)}",
+                f"{one} = {self.row(0)}{SHARED}",
+                f"{one} = {other}{SHARED} if {self.test(0)} else {self.row(1)}",
                 f"w = {self.window()} + 1",
             ),
         )
@@ -197,7 +199,10 @@ class Writer:
 
     def function(self, name, depth, most):
         start = ["n = len(x)", "s, t, u = k + 1, 2, 0", "a = x * 2", "b = np.zeros_like(x)"]
-        start += [f"c = {self.pick('a + 1', 'x.copy()', 'x[::-1] - k', 'x')}", "w = x[:2] + 0"]
+        start += [
+            f"c = {self.pick('a + 1', 'x.copy()', 'x[::-1] - k', 'x' + SHARED)}",
+            "w = x[:2] + 0",
+        ]
         body = [*self.block(depth, most), *self.block(depth, most)]
         lines = [f"def {name}(x, k):", *(f"    {line}" for line in start), *body]
         return "\n".join([*lines, f"    return {self.result(self)}\n\n"])
@@ -234,9 +239,17 @@ def plainly(function, x, k):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program(rt, seed):
-    text, rng = program(seed), np.random.default_rng(seed)
+    try:
+        check(rt, seed, program(seed))
+    except pxl.BuildError as error:
+        if "another name for an array" not in str(error):
+            raise
+        check(rt, seed, program(seed).replace(SHARED, ".copy()"))  # as the error advises
+
+
+def check(rt, seed, text):
     print(text)
-    function = load(text, f"<program {seed}>")
+    function, rng = load(text, f"<program {seed}>"), np.random.default_rng(seed)
     task = pxl.task("(n),()->(),(n)")(function)
     n = int(rng.choice([5, 9, 16, 37]))
     x, k = rng.integers(-20, 21, (TASKS, n)), rng.integers(-2, 5, TASKS)
@@ -247,10 +260,6 @@ def test_a_random_program(rt, seed):
         got, failed = rt.map(task, team_size=[None, 1, 4, 16][seed % 4])(x, k), []
     except pxl.TaskError as error:
         got, failed = error.outputs, error.kernel_errors.tasks.tolist()
-    except pxl.BuildError as error:
-        if "another name for an array" not in str(error):
-            raise
-        pytest.skip("it changes an array that has two names on only some paths")
     assert sorted(failed) == [at for at, result in enumerate(expected) if result is None]
     for at, result in enumerate(expected):
         if result is not None:

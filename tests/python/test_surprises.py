@@ -107,6 +107,17 @@ def filled_and_then_passed_on(x):
     return (last * x).sum()
 
 
+def changed_on_the_other_side(x):
+    a = x.copy()
+    if x[0] > 0:
+        for value in x:
+            if value > 5:
+                a = a + 1
+    else:
+        a[0] = 7
+    return a.sum()
+
+
 def result_that_needs_more_bits(x):
     if x[0] > 0:
         return np.int8(x[1])
@@ -141,6 +152,7 @@ def covariances(x):
         break_of_an_inner_loop,
         ends_in_a_false_assertion,
         filled_and_then_passed_on,
+        changed_on_the_other_side,
         result_that_needs_more_bits,
         comprehensions_with_conditions,
         running_extremes,

@@ -26,7 +26,7 @@ class Meeting:
     """For each, the source of each variable's memory."""
     start: float = math.inf
     end: float = math.inf
-    """That of the loop around it, whose next iteration has new variables."""
+    """That of the scope around it. Only another meeting can take its arrays further."""
 
 
 class Aliases:
@@ -60,11 +60,13 @@ class Aliases:
         self._is_filling = outer
 
     @contextlib.contextmanager
-    def loop(self) -> Iterator[None]:
-        count = len(self._meetings)
-        yield
-        for meeting in self._meetings[count:]:
-            meeting.end = min(meeting.end, self.now)
+    def scope(self) -> Iterator[list[Meeting]]:
+        """A loop's body, or one side of a branch. It gives the meetings that end with it."""
+        count, ended = len(self._meetings), list[Meeting]()
+        yield ended
+        ended += (meeting for meeting in self._meetings[count:] if meeting.end == math.inf)
+        for meeting in ended:
+            meeting.end = self.now
 
     def conflict(self) -> tuple[ir.Position, str] | None:
         """The place and the variable, if there is one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -203,9 +204,10 @@ class Statements(Expressions):
         before, codes, ends = dict(variables), [], []
         self.flow.nesting += 1
         for body in bodies:
-            with b.apart() as code:
+            with b.apart() as code, b.aliases.scope() as meetings:
                 if self.run(body):
                     ends.append((code, dict(variables)))
+                    last_meetings = meetings
             codes.append(code)
             variables.clear()
             variables |= before
@@ -214,6 +216,8 @@ class Statements(Expressions):
             (code, after), is_first = ends[0], ends[0][0] is codes[0]
             b.emit(trees.when(trees.op("!", test) if is_first else test, *codes[is_first]))
             b.statements += code
+            for meeting in last_meetings:
+                meeting.end = math.inf
             variables |= after
             return True
         merge = Merge(
@@ -260,7 +264,7 @@ class Statements(Expressions):
         before, is_endless = dict(variables), False
         flow.loops.append(merge)
         flow.nesting += 1
-        with b.aliases.loop(), b.loop(steps.count) if steps else self._endless() as position:
+        with b.aliases.scope(), b.loop(steps.count) if steps else self._endless() as position:
             merge.read(variables, syntax.only_added_to(node))
             if isinstance(node, ast.For) and steps and position:
                 self.bind(node.target, steps.item(position))
