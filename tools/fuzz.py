@@ -195,15 +195,15 @@ def graft(data, text, name):
 
 def python(data):
     """The first byte chooses the task, and the kind of edit."""
+    warnings.simplefilter("ignore", SyntaxWarning)
     how, number = divmod(sum(data[:1]) % 6, 2)
     name, names = ("rows", "numbers")[number], {"__name__": "fuzzed"}
     try:
         text = graft(data[1:], PYTHON, name) if how else mutate(data[1:], PYTHON.encode()).decode()
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text := f"import math, numpy as np\n{text}")
-            if not all(isinstance(node, ast.FunctionDef) for node in tree.body[1:]):
-                return  # it would run here
-            exec(compile(text, "<fuzzed>", "exec"), names)
+        tree = ast.parse(text := f"import math, numpy as np\n{text}")
+        if not all(isinstance(node, ast.FunctionDef) for node in tree.body[1:]):
+            return  # it would run here
+        exec(compile(text, "<fuzzed>", "exec"), names)
         function = names[name]
     except Exception:
         return  # Python itself does not take it

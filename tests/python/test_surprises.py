@@ -118,6 +118,15 @@ def changed_on_the_other_side(x):
     return a.sum()
 
 
+def rebound_and_then_changed(x):
+    a = np.zeros_like(x)
+    for i in range(len(x)):
+        if x[i] > 0:
+            a = a + x
+        a[i] += 1
+    return a.sum()
+
+
 def result_that_needs_more_bits(x):
     if x[0] > 0:
         return np.int8(x[1])
@@ -153,6 +162,7 @@ def covariances(x):
         ends_in_a_false_assertion,
         filled_and_then_passed_on,
         changed_on_the_other_side,
+        rebound_and_then_changed,
         result_that_needs_more_bits,
         comprehensions_with_conditions,
         running_extremes,

@@ -6,6 +6,7 @@ unless one of two names for an array is written through, and the other is then u
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import math
@@ -22,8 +23,8 @@ class Meeting:
     """Its times are positions in the log."""
 
     at: ir.Position
-    paths: list[dict[Buffer, Buffer]] = attrs.field(factory=list)
-    """For each, the source of each variable's memory."""
+    paths: list[tuple[int, dict[Buffer, Buffer | None]]] = attrs.field(factory=list)
+    """For each, its time, and what each variable's memory is filled from if that is a view."""
     start: float = math.inf
     end: float = math.inf
     """That of the scope around it. Only another meeting can take its arrays further."""
@@ -43,7 +44,8 @@ class Aliases:
     def note(self, buffer: Buffer, is_written: bool = False) -> None:
         """That it is made, read or written."""
         self._births.setdefault(buffer, self.now)
-        self._log.append((buffer, is_written and not self._is_filling))
+        if not (is_written and self._is_filling):
+            self._log.append((buffer, is_written))
 
     def written_since(self, time: int) -> set[Buffer]:
         return {buffer for buffer, is_written in self._log[time:] if is_written}
@@ -81,17 +83,20 @@ class Aliases:
     def _pairs(self) -> dict[tuple[Buffer, Buffer], Meeting]:
         """Each variable's memory, with all else that may stand for the same array."""
         pairs: dict[tuple[Buffer, Buffer], Meeting] = {}
-        kin: dict[Buffer, set[Buffer]] = {}
+        kin: dict[Buffer, dict[Buffer, float]] = collections.defaultdict(dict)  # and since when
+        paths = [(meeting, *path) for meeting in self._meetings for path in meeting.paths]
         count = -1
         while count < (count := len(pairs)):
-            for meeting, moves in ((m, moves) for m in self._meetings for moves in m.paths):
+            for meeting, time, moves in paths:
                 for own, source in moves.items():
-                    same = {source, *kin.get(source, ())}
+                    if source is None:
+                        continue
+                    same = {source, *(s for s, since in kin[source].items() if since <= time)}
                     # What is made later, or is given another value here, is no longer that array.
                     older = (s for s in same - moves.keys() if self._births[s] < meeting.start)
                     for other in itertools.chain(older, (s for s in moves if moves[s] in same)):
                         if other is not own:
-                            pairs.setdefault((own, other), meeting)
-                            kin.setdefault(own, set()).add(other)
-                            kin.setdefault(other, set()).add(own)
+                            pairs[own, other] = meeting
+                            since = min(meeting.start, kin[own].get(other, math.inf))
+                            kin[own][other] = kin[other][own] = since
         return pairs

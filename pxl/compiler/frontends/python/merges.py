@@ -79,14 +79,14 @@ class Merge:
                 value = arrays.as_array(b, value) if isinstance(value, Selection) else value
                 if value is not _UNKNOWN and not self._learn(name, value):
                     moves += self._slots[name].moves(value)
-        self._meeting.paths.append(
-            {
-                slot.array.buffer: value.buffer
-                for slot, value in moves
-                if slot.array and slot.array.buffer
-                if isinstance(value, Array) and value.buffer and not value.is_scattered
-            }
-        )
+        sources = {
+            slot.array.buffer: value.buffer
+            if isinstance(value, Array) and not value.is_scattered
+            else None
+            for slot, value in moves
+            if slot.array and slot.array.buffer
+        }
+        self._meeting.paths.append((b.aliases.now, sources))
         moves = [(s, v) for s, v in moves if not (s.array and getattr(v, "get", 0) is s.array.get)]
         # One array's new value may be another's old one.
         own = {slot.array.buffer for slot, _ in moves if slot.array}

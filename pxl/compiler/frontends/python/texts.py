@@ -21,12 +21,11 @@ def reason(code: Expressions, message: ast.expr) -> tuple[str, ir.Node]:
         case ast.BinOp(ast.Constant(str(form)), ast.Mod(), values) | ast.Call(
             ast.Attribute(ast.Constant(str(form)), "format"), [values]
         ) if not is_known(code.visit(values)):
-            source = ast.FormattedValue(values, -1, None)
             parts = re.split(r"%[\d.]*[a-z]|\{[^{}]*\}", form, maxsplit=1)
             if len(parts) == 1 or isinstance(values, ast.Tuple):
                 return form.replace("{}", "{ }"), trees.ZERO
             start, end = (ast.copy_location(ast.Constant(part), message) for part in parts)
-            message = ast.JoinedStr([start, source, end])
+            message = ast.JoinedStr([start, ast.FormattedValue(values, -1, None), end])
     for part in message.values if isinstance(message, ast.JoinedStr) else [message]:
         source = part.value if isinstance(part, ast.FormattedValue) else part
         if is_known(value := code.visit(source)):
