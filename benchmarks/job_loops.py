@@ -14,6 +14,8 @@ from numba import cuda
 from benchmarks.formulas import STEPS, runge_kutta
 from benchmarks.workloads import BOUND, WINDOWS
 
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda needs it, and new numpys lack it
+
 _BLOCK = 128
 _KEEPING_NANS = {"afn", "arcp", "contract", "nsz", "reassoc"}
 

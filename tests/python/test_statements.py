@@ -430,7 +430,8 @@ def test_print(program, tmp_path):
         "import pxl\n@pxl.task('(n)->()')\ndef f(x):\n    print('100%', f'of {x[0]}:', x, len(x))\n"
         "    return x[1]\n"
     )
-    output = program("import talk; talk.f(np.float32([[1.5, 2]]))", PYTHONPATH=tmp_path)
+    before = f"import sys; sys.path.append({str(tmp_path)!r})"
+    output = program("import talk; talk.f(np.float32([[1.5, 2]]))", before)
     assert output == "100% of 1.5: [1.5 2 ] 2\n"
 
 

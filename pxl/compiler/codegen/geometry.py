@@ -285,7 +285,9 @@ def _team_size(task: ir.Task, effects: Effects, width: int, target: Target) -> i
         # With two, a long sum need not wait for each addition. A larger block would spill.
         short = all(is_short(each.body) for each in effects.passes)
         return target.simd * (2 if short and width >= 512 * target.simd else 1)
-    if width < 8:
+    loops = (node for node in task.body.walk() if isinstance(node, ir.Loop))
+    # A short row fits one thread's registers, which beats combining it again and again.
+    if width < 8 or (width <= 32 and any(trees.contains(loop, ir.Combine) for loop in loops)):
         return 1
     if width <= 256 and target.subgroups:
         return min(_floor_pow2(width // 4), target.simd)

@@ -135,8 +135,10 @@ def _truncated(b: Builder, real: ir.Node, ctype: types.Scalar) -> ir.Node:
 
     Here it saturates, at 32 bits or 64, and NaN is 0. A negative one wraps around, as in numpy.
     """
-    if ctype == types.ULONG:
+    if ctype.size == 8:  # NVIDIA's own conversion gives the sign bit for NaN
         real = b.held(real)
+        real = b.held(op("?", op("==", real, real), real, 0))
+    if ctype == types.ULONG:
         wrapped = cast(ctype, builtins.call("convert_long_sat", real))
         return op("?", op("<", real, 0), wrapped, builtins.call("convert_ulong_sat", real))
     through = "int" if ctype.size < 4 or ctype == types.INT else "long"
