@@ -129,6 +129,7 @@ class Writer:
             lambda: f"{one}{self.pick('[:] =', ' +=', '[::-1] -=')} {self.row(1)} % 11",
             lambda: self.pick(
                 f"{one}, {other} = {other}, {one}",
+                f"{one}[{self.row(0)} % n] = {self.number(0)}",
                 f"{one}[1:] = {self.array()}[:-1]",
                 f"{one}[{self.row(0)} > {self.number(0)}] = {self.number(0)}",
                 f"{one}[{self.number(0)}:{self.number(0)}] += 1",
@@ -164,10 +165,13 @@ class Writer:
     def loop(self, depth):
         self.count += 1
         i = f"i{self.count}"
+        ends = self.pick("1, n", "n - 2", "n - 1, -1, -1", "0, n, 3", "k", "k, n")
         head = self.pick(
             [f"for {i} in range(n):"],
             [f"for {i} in range(n):"],
-            [f"for {i} in range({self.pick('1, n', 'n - 1, -1, -1', '0, n, 3', 'k', 'k, n')}):"],
+            [
+                f"for {i} in range({self.pick('1, n', 'n - 2', 'n - 1, -1, -1', '0, n, 3', 'k', 'k, n')}):"
+            ],
             [f"for {i} in (1, 0):"],
             [f"for {i}, t in enumerate({self.pick(self.array, self.window, self.row(1))}):"],
             [f"{i} = -1", f"while {i} < n - 1 and ({self.test()}):", f"    {i} += 1"],
@@ -192,6 +196,7 @@ class Writer:
 
         lines = [
             f"{element(ARRAYS)} = ({element([*ARRAYS, 'x'])} + {self.number(0)}) % 61",
+            f"{self.pick(*ARRAYS)}[{i} : {i} + 2] += {element('x')}",
             f"u += {element([*ARRAYS, 'x'])} * {i}",
             f"if {element('x')} > 0: {self.pick('u -= 1', 'continue', f't = {i}')}",
         ]

@@ -72,7 +72,7 @@ def set_on_one_side(x):
 def divisor_that_starts_at_zero(x):
     count, share = 0, 0.0
     for value in x:
-        count += 1
+        count += 1  # noqa: SIM113
         if value > 0 and count * value > value:
             share = 1 / (count - 1)
     return share
@@ -127,6 +127,28 @@ def rebound_and_then_changed(x):
     return a.sum()
 
 
+def total_that_wraps_around(x):
+    total = np.int32(2**31 - 9)
+    for value in x:
+        total += np.int32(value + 9)
+    return total > 0
+
+
+def indexed_by_itself(x):
+    a, b = x.copy(), x.copy()
+    a[a % len(a)] = 7
+    return (a * x).sum() + (b * 2)[_cleared(b)]
+
+
+def set_in_the_iteration_before(x):
+    total = 0
+    for i in range(4):
+        if i > 0:
+            total += 50 // last  # noqa: F821
+        last = x[i] * 2 + 1  # noqa: F841
+    return total
+
+
 def result_that_needs_more_bits(x):
     if x[0] > 0:
         return np.int8(x[1])
@@ -163,6 +185,9 @@ def covariances(x):
         filled_and_then_passed_on,
         changed_on_the_other_side,
         rebound_and_then_changed,
+        total_that_wraps_around,
+        indexed_by_itself,
+        set_in_the_iteration_before,
         result_that_needs_more_bits,
         comprehensions_with_conditions,
         running_extremes,
@@ -171,6 +196,15 @@ def covariances(x):
 )
 def test_it_means_what_it_does_in_python(rt, function):
     assert_allclose(rt.map(pxl.task("(n)->()")(function))(ROWS), [function(row) for row in ROWS])
+
+
+def test_iterations_whose_slices_overlap_are_not_shared_out():
+    @pxl.task("(n)->(n)")
+    def smeared(x, out):
+        for i in range(len(x) - 3):
+            out[i : i + 3] += x[i]
+
+    assert smeared.for_call((np.ones((2, 40)),), {})[0].signature.kind == "task"
 
 
 def chosen_by_an_expression(x):

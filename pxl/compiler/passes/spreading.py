@@ -101,6 +101,7 @@ class _Walk:
     def _is_independent(self, loop: ir.Loop | ir.Each, index: ir.Variable) -> bool:
         nodes = list(loop.body.walk())
         own = {n.variable for n in nodes if isinstance(n, ir.Declare)}
+        own |= {n.index for n in nodes if isinstance(n, ir.Each)}
         labels = {n.label for n in nodes if isinstance(n, ir.Region)}
         if _breaks(loop.body) or any(
             isinstance(n, ir.Emit)

@@ -332,7 +332,7 @@ class Expressions(abc.ABC):
         )
 
     def _on_Subscript(self, node: ast.Subscript) -> Any:
-        found = self.place(self.visit(node.value), self.visit(node.slice))
+        found = self.place(*self.spread((node.value, node.slice)))
         return arrays.result_of(found) if isinstance(found, Array) else found
 
     def place(self, owner: Any, key: Any) -> Any:

@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from pxl.compiler import ir, trees
-from pxl.compiler.frontends.python import arrays, scalars
+from pxl.compiler.frontends.python import arrays, integers, scalars
 from pxl.compiler.frontends.python.builder import Builder
 from pxl.compiler.frontends.python.slots import OfArray, OfNumber, Slot, form_of, join, make_slot
 from pxl.compiler.frontends.python.values import (
@@ -26,7 +26,8 @@ from pxl.compiler.frontends.python.values import (
 )
 
 Variables = MutableMapping[str, Any]
-_UNKNOWN = as_number(0)  # stands for a value in a pass that has yet to learn its type
+_UNKNOWN = Number(integers.WEAK, trees.number(1), None, (1, 2))
+"""Stands for a value in a pass that has yet to learn its type. It will do as a divisor."""
 
 
 @attrs.frozen(eq=False)
@@ -55,14 +56,22 @@ class Merge:
     """The `growing` names are those that a loop computes from themselves."""
 
     def __init__(
-        self, b: Builder, site: Hashable, names: Collection[str], growing: Collection[str] = ()
+        self,
+        b: Builder,
+        site: Hashable,
+        names: Collection[str],
+        growing: Collection[str] = (),
+        only_added_to: Collection[str] = (),
     ) -> None:
         self._b, self._key, self._growing = b, (b.path, site), growing
         self._arrivals: dict[str, list[Any]] = {name: [] for name in sorted(names)}
         self._meeting, self._zeros = b.aliases.meeting(b.at), set[str]()
         known = {name: b.lessons.get((self._key, name)) for name in self._arrivals}
+        self._totals = {name for name in only_added_to if _can_accumulate(known.get(name))}
         self._slots = {
-            name: make_slot(b, form, name) for name, form in known.items() if form is not None
+            name: make_slot(b, form, name, name in self._totals)
+            for name, form in known.items()
+            if form is not None
         }
 
     def arrive(self, variables: Variables) -> None:
@@ -103,12 +112,12 @@ class Merge:
         for slot, value in staged:
             slot.fill(value)
 
-    def read(self, variables: Variables, only_added_to: Collection[str] = ()) -> None:
+    def read(self, variables: Variables, is_in_loop: bool = False) -> None:
         self._meeting.start = min(self._meeting.start, self._b.aliases.now)
         for name in self._arrivals:
             if (slot := self._slots.get(name)) is None:
                 variables[name] = Pending(self, name)
-            elif name in only_added_to and _can_accumulate(slot.form):
+            elif is_in_loop and name in self._totals:
                 variables[name] = Accumulator(self, name)
             else:
                 variables[name] = slot.read()
@@ -168,8 +177,5 @@ def _has_fixed_shape(form: Any) -> bool:
 
 
 def _can_accumulate(form: Any) -> bool:
-    """Whether C's `+=` does what numpy's does. A narrow integer's slot would not wrap around."""
-    if not isinstance(form, OfNumber):
-        return False
-    dtype = form.kind.dtype
-    return dtype.kind in "fc" or (dtype.kind in "iu" and dtype.itemsize >= 4)
+    """Whether C's `+=` does what numpy's does."""
+    return isinstance(form, OfNumber) and form.kind.dtype.kind in "iufc"

@@ -199,6 +199,9 @@ class Slot:
         if isinstance(form, OfNumber):
             if form.is_wide:
                 return Number(form.kind, trees.cast(types.FLOAT, nodes[0]), wide=nodes[0])
+            if form.span and nodes[0].type != (own := integers.working_type(form.kind, form.span)):
+                narrowest = min(own, c_type(form.kind.dtype), key=lambda ctype: ctype.size)
+                nodes[0] = trees.cast(own, trees.cast(narrowest, nodes[0]))
             return b.let(Number(form.kind, nodes[0], nodes[1] if nodes[1:] else None, form.span))
         if self.array and nodes:
             shape = (
@@ -213,7 +216,7 @@ class Slot:
         )
 
 
-def make_slot(b: Builder, form: Any, name: str) -> Slot:
+def make_slot(b: Builder, form: Any, name: str, is_total: bool = False) -> Slot:
     slot = Slot(b, form, name)
     if isinstance(form, list):
         slot.items = [make_slot(b, each, name) for each in form]
@@ -221,6 +224,10 @@ def make_slot(b: Builder, form: Any, name: str) -> Slot:
         ctype = (
             integers.working_type(form.kind, form.span) if form.span else c_type(form.kind.dtype)
         )
+        if (
+            is_total and form.span
+        ):  # it is added to in place, and C's signed types must not overflow
+            ctype = types.ULONG if ctype.size > 4 else types.UINT
         # It may be read on a path that gave it no value, and must be within its range even then.
         start = trees.cast(
             ctype, as_number(min(max(0, form.span[0]), form.span[1]) if form.span else 0).node

@@ -93,7 +93,7 @@ class Statements(Expressions):
             place = owner.field(node.attr) if isinstance(owner, Record) else self.visit(node)
         else:
             place = (
-                self.place(owner, self.visit(node.slice))
+                self.place(owner, self._apart_from(owner, self.visit(node.slice)))
                 if isinstance(owner, Array | Record | Selection | Total)
                 else None
             )
@@ -102,6 +102,15 @@ class Statements(Expressions):
                 f"{describe(owner)} cannot be changed in a task: use an array from np.zeros"
             )
         return place
+
+    def _apart_from(self, owner: Any, key: Any) -> Any:
+        """`key`, with a copy of any array of indices that storing into `owner` would change."""
+        if isinstance(key, tuple):
+            return tuple(self._apart_from(owner, part) for part in key)
+        if isinstance(key, Array) and key.dtype != bool and isinstance(owner, Array):
+            is_at_risk = any(buffer is owner.buffer for buffer, _ in key.reads)
+            return arrays.copy(self.b, key) if is_at_risk else key
+        return key
 
     def _on_Assign(self, node: ast.Assign) -> None:
         if self._keeps_extreme(node):
@@ -162,6 +171,8 @@ class Statements(Expressions):
                     else value,
                 )
             return arrays.assign(b, old.array, value)
+        if isinstance(old, list) and not b.is_trusted:  # Python would change it for all its names
+            raise Refusal(f"a list cannot change in a task: write {name} = {name} + ...")
         if not isinstance(old, Array | Selection):
             return self.bind(node.target, self.operate(node.op, old, self.visit(node.value)))
         is_element = isinstance(old, Array) and not old.shape
@@ -259,13 +270,15 @@ class Statements(Expressions):
         b, variables, flow = self.b, self.frame.variables, self.flow
         flag = f"broke {len(flow.loops)}"
         variables[flag] = False
-        merge = Merge(b, node, {*self._changing(node), flag}, syntax.growing(node))
+        merge = Merge(
+            b, node, {*self._changing(node), flag}, syntax.growing(node), syntax.only_added_to(node)
+        )
         merge.arrive(variables)
         before, is_endless = dict(variables), False
         flow.loops.append(merge)
         flow.nesting += 1
         with b.aliases.scope(), b.loop(steps.count) if steps else self._endless() as position:
-            merge.read(variables, syntax.only_added_to(node))
+            merge.read(variables, is_in_loop=True)
             if isinstance(node, ast.For) and steps and position:
                 self.bind(node.target, steps.item(position))
             elif isinstance(node, ast.While) and not (
