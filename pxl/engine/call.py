@@ -36,8 +36,8 @@ class Call(Run):
 
     __slots__ = (
         "_capacity",
-        "_partial",
         "_ended",
+        "_partial",
         "engine",
         "is_resumed",
         "is_spoiled",

@@ -54,7 +54,7 @@ def stands_for(*functions: Any) -> Callable[[F], F]:
 
 
 def ufunc(kinds: str, *names: str) -> Callable[[F], F]:
-    """For numbers whose dtypes are already those of numpy's loop, the first of one of these `kinds`."""
+    """For numbers that already have the dtypes of numpy's loop, the first of one of `kinds`."""
     return _entering(_UFUNCS, [(name, kind) for name in names for kind in kinds])
 
 
