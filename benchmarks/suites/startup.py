@@ -1,5 +1,6 @@
 """How soon the first result comes, from C and from Python, and what tuning gains."""
 
+import compileall
 import contextlib
 import inspect
 import os
@@ -53,6 +54,7 @@ CACHES = ("PXL_CACHE_DIR", "NUMBA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH
 
 
 def run(bench):
+    compileall.compile_dir(Path(pxl.__file__).parent, quiet=1)  # as pip did for Numba
     # A cache of its own, so that no tuning outlives this.
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PXL_CACHE_DIR=folder):
         if bench.wants("first result"):
