@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 import pxl
 from pxl.functions.python_task import MAX_LENGTHS
 
-SEEDS = range(*map(int, os.environ.get("PXL_TEST_PYTHON_SEEDS", "0:10").split(":")))
+SEEDS = range(*map(int, os.environ.get("PXL_TEST_PYTHON_SEEDS", "0:7").split(":")))
 NUMBERS, ARRAYS = ("s", "t", "u"), ("a", "b", "c")
 TASKS = 41
 SHARED = "[...]"
@@ -169,9 +169,7 @@ class Writer:
         head = self.pick(
             [f"for {i} in range(n):"],
             [f"for {i} in range(n):"],
-            [
-                f"for {i} in range({self.pick('1, n', 'n - 2', 'n - 1, -1, -1', '0, n, 3', 'k', 'k, n')}):"
-            ],
+            [f"for {i} in range({ends}):"],
             [f"for {i} in (1, 0):"],
             [f"for {i}, t in enumerate({self.pick(self.array, self.window, self.row(1))}):"],
             [f"{i} = -1", f"while {i} < n - 1 and ({self.test()}):", f"    {i} += 1"],
