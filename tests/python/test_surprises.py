@@ -248,3 +248,28 @@ def test_a_message_can_be_formatted_in_the_older_ways(rt):
         rt.map(f)(np.arange(3))
     assert "bad 1 here" in caught.value.kernel_errors.reason(0)
     assert "bad 2 there" in caught.value.kernel_errors.reason(1)
+
+
+def test_a_selection_that_changes_does_so_under_all_its_names(rt):
+    def f(x):
+        first = second = x[x > 0]
+        first += 1
+        if x[0] > 0:
+            second *= 2
+        return first.sum() * 1000 + second.sum() + x.sum()
+
+    assert rt.map(pxl.task("(n)->()")(f))(ROWS).tolist() == [f(row) for row in ROWS]
+
+
+def test_a_store_into_an_unnamed_copy_is_refused():
+    def picked(x):
+        x[np.argsort(x)][0] = 7
+        return x[0]
+
+    def masked(x):
+        x[x > 0][0] = 7
+        return x[0]
+
+    for function in (picked, masked):
+        with pytest.raises(pxl.BuildError, match="is a copy"):
+            pxl.task("(n)->()")(function).infer(ROWS)

@@ -89,6 +89,9 @@ class Statements(Expressions):
     def _target(self, node: ast.expr) -> Array | Selection | Total:
         assert isinstance(node, ast.Subscript | ast.Attribute)
         owner = self.visit(node.value)
+        is_picked = isinstance(owner, Selection) or getattr(owner, "is_scattered", False)
+        if is_picked and isinstance(node.value, ast.Subscript):
+            raise Refusal(f"{ast.unparse(node.value)} is a copy, so this store would be lost")
         if isinstance(node, ast.Attribute):
             place = owner.field(node.attr) if isinstance(owner, Record) else self.visit(node)
         else:
@@ -189,8 +192,6 @@ class Statements(Expressions):
             raise Refusal(
                 f"numpy does not put {given} into an array of {own} in place: assign the result"
             )
-        if name and isinstance(old, Selection):
-            return self.bind(node.target, new)
         arrays.assign(b, old, new)
 
     # Branches and loops.
