@@ -17,16 +17,16 @@ TOLERANCE, CHECK_EVERY = 1e-9, 25
 @pxl.task("(h,w)->(w)", pq=pxl.Sum(np.float64))
 def stencil(p, pq):
     """One row of q = A p, where A is the five-point stencil with zeros beyond the edges."""
-    # The remainders change nothing, but prove that no index is out of range. A task that cannot
+    # `%`, `max` and `min` change nothing, but prove that each index is in range. A task that cannot
     # fail is cheaper to queue.
     i = pxl.task_index() % len(p)
     q = 4 * p[i]
     q[1:] -= p[i, :-1]
     q[:-1] -= p[i, 1:]
     if i > 0:
-        q -= p[i - 1]
+        q -= p[max(i - 1, 0)]
     if i < len(p) - 1:
-        q -= p[(i + 1) % len(p)]
+        q -= p[min(i + 1, len(p) - 1)]
     pq += p[i] @ q
     return q
 
