@@ -185,7 +185,7 @@ def graft(data, text, name):
         kind = ast.stmt if edits.ConsumeIntInRange(0, 3) == 0 else ast.expr
         used = [top for top in tree.body if top.name in (name, "helper" if name == "rows" else "")]
         choices = (
-            [node for top in tops for node in ast.walk(top) if isinstance(node, kind)]
+            [n for top in tops for n in ast.walk(top) if isinstance(n, kind) and n is not top]
             for tops in (used, tree.body)
         )
         old, new = (nodes[edits.ConsumeIntInRange(0, len(nodes) - 1)] for nodes in choices)
