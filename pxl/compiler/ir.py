@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import attrs
@@ -398,18 +398,3 @@ class Task:
     @property
     def is_team(self) -> bool:
         return self.signature.kind == "team task"
-
-
-def with_children(node: N, change: Callable[[Node], Node]) -> N:
-    """`node` with `change` applied to each child, in order."""
-    changes: dict[str, Any] = {}
-    for name in node.fields:
-        old = getattr(node, name)
-        if isinstance(old, Node):
-            if (new := change(old)) is not old:
-                changes[name] = new
-        elif type(old) is tuple:
-            parts = tuple([change(part) if isinstance(part, Node) else part for part in old])
-            if parts != old:
-                changes[name] = parts
-    return attrs.evolve(node, **changes) if changes else node

@@ -7,6 +7,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import attrs
 
@@ -82,6 +83,21 @@ def op(sign: str, *operands: ir.Node | int) -> ir.Node:
 
 def cast(kind: Type, value: ir.Node) -> ir.Node:
     return value if value.type == kind else ir.Cast(kind, value)
+
+
+def with_children(node: ir.N, change: Callable[[ir.Node], ir.Node]) -> ir.N:
+    """`node` with `change` applied to each child, in order."""
+    changes: dict[str, Any] = {}
+    for name in node.fields:
+        old = getattr(node, name)
+        if isinstance(old, ir.Node):
+            if (new := change(old)) is not old:
+                changes[name] = new
+        elif type(old) is tuple:
+            parts = tuple([change(part) if isinstance(part, ir.Node) else part for part in old])
+            if parts != old:
+                changes[name] = parts
+    return attrs.evolve(node, **changes) if changes else node
 
 
 def block(*statements: ir.Node) -> ir.Block:
@@ -291,9 +307,9 @@ def substitute(
                 node = attrs.evolve(node, label=labels[label])
             case ir.Leave(label):
                 return attrs.evolve(node, label=labels.get(label, label))
-        return followed(ir.with_children(node, visit), crosses_rows)
+        return followed(with_children(node, visit), crosses_rows)
 
-    return ir.with_children(tree, visit)
+    return with_children(tree, visit)
 
 
 def followed(node: ir.Node, crosses_rows: bool = False) -> ir.Node:

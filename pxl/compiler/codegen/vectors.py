@@ -234,7 +234,7 @@ class VectorWriter(MemoryWriter):
             return self._in_each_lane(node).node
         if isinstance(node, ir.Name | ir.Call | ir.Assign | ir.Sequence):
             raise Unsuited
-        return ir.with_children(node, self._by_lanes)
+        return trees.with_children(node, self._by_lanes)
 
     def _add(self, node: ir.Add) -> None:
         array = self._arrays.get(trees.root(node.place) or ir.TASK)

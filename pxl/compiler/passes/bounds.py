@@ -20,7 +20,7 @@ _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "!=": "==", "==": "!="
 def check_bounds(task: ir.Task) -> ir.Task:
     if not trees.contains(task.body, ir.Within):
         return task
-    return attrs.evolve(task, body=ir.with_children(task.body, _Walk(task.body).on))
+    return attrs.evolve(task, body=trees.with_children(task.body, _Walk(task.body).on))
 
 
 class _Walk:
@@ -36,7 +36,7 @@ class _Walk:
             case ir.Within():
                 return self._within(node)
             case ir.Declare(variable, value):
-                new = ir.with_children(node, self.on)
+                new = trees.with_children(node, self.on)
                 try:
                     self._indices.declare(node)
                 except TooComplex:  # or it would be taken for any other variable of its name
@@ -58,10 +58,12 @@ class _Walk:
                 return attrs.evolve(node, statements=tuple(code))
             case ir.If(test) | ir.Operation("?" | "&&", (test, *_)):
                 holds = iter([None, True, False])
-                return ir.with_children(node, lambda child: self._given(test, next(holds), child))
+                return trees.with_children(
+                    node, lambda child: self._given(test, next(holds), child)
+                )
             case ir.Loop() | ir.Each() if self._follows:
-                return ir.with_children(node, lambda child: self._in_loop(node, child))
-        return ir.with_children(node, self.on)
+                return trees.with_children(node, lambda child: self._in_loop(node, child))
+        return trees.with_children(node, self.on)
 
     def _given(self, test: ir.Node, holds: bool | None, node: ir.Node) -> ir.Node:
         count = len(self._facts)

@@ -100,7 +100,7 @@ class _Walk:
                 count = trees.let("pxl_iterations", count, code)
             node = attrs.evolve(node, count=count)
         self._is_between_blocks = False
-        node = attrs.evolve(node, body=ir.with_children(trees.block(node.body), self.on))
+        node = attrs.evolve(node, body=trees.with_children(trees.block(node.body), self.on))
         self._is_between_blocks = True
         return trees.block(*code, self._leave_together(), node)
 
@@ -116,11 +116,11 @@ class _Walk:
                 stop: ir.Node = trees.when(ir.Name(self._mistake), ir.Jump("break"))
                 if trees.contains(node, ir.Each, ir.Once, ir.Combine):
                     stop = self._leave_together()
-                node = ir.with_children(node, self.on)
+                node = trees.with_children(node, self.on)
                 return attrs.evolve(node, body=trees.block(stop, node.body))
             case ir.Switch(value, _, cases):
                 # Its labels must stay constants, and they jump over what a case itself declares.
-                checked = tuple(ir.with_children(case, self.on) for case in cases)
+                checked = tuple(trees.with_children(case, self.on) for case in cases)
                 return attrs.evolve(node, value=self.on(value), cases=checked)
             case ir.Cast(types.VOID, ir.Name()):
                 return node
@@ -134,7 +134,7 @@ class _Walk:
                 return attrs.evolve(
                     node, operands=(self.on(left), self._divisor(node.type, right, node))
                 )
-        return ir.with_children(node, self.on)
+        return trees.with_children(node, self.on)
 
     def _statement(self, node: ir.Node) -> list[ir.Node]:
         if isinstance(node, ir.Declare) and not node.value and node.variable not in self.lent:
@@ -182,7 +182,7 @@ class _Walk:
             kind = types.common(place.type, node.value.type)
             result = attrs.evolve(node, target=new, value=self._divisor(kind, node.value, node))
         elif node is not place:
-            result = ir.with_children(node, lambda part: new if part is place else self.on(part))
+            result = trees.with_children(node, lambda part: new if part is place else self.on(part))
         if flag and stores:
             code += [result, trees.assign(flag, ONE)]
             result = new
@@ -207,8 +207,8 @@ class _Walk:
             return array, attrs.evolve(trees.element(array, *indices), at=place.at), indices
         if isinstance(place, ir.Index | ir.Field) and trees.root(place):
             variable, base, indices = self._place(place.base, code)
-            new = ir.with_children(
+            new = trees.with_children(
                 place, lambda part: base if part is place.base else self.on(part)
             )
             return variable, new, indices
-        return None, ir.with_children(place, self.on), []
+        return None, trees.with_children(place, self.on), []

@@ -22,7 +22,7 @@ def _merged(node: ir.N) -> ir.N:
     if isinstance(node, ir.Each):
         return node
     merged: Callable[[ir.Node], ir.Node] = _merged
-    node = ir.with_children(node, merged)
+    node = trees.with_children(node, merged)
     if not isinstance(node, ir.Block):
         return node
     code: list[ir.Node] = []

@@ -55,7 +55,7 @@ def narrow_doubles(task: ir.Task) -> ir.Task:
                 return attrs.evolve(node, text=f"{text}f", kind=FLOAT)
             case ir.Cast(types.DOUBLE, _, None) | ir.Call(kind=types.DOUBLE, helper=None):
                 node = attrs.evolve(node, kind=FLOAT)
-        return ir.with_children(node, visit)
+        return trees.with_children(node, visit)
 
     count = len(task.signature.parameters)
     signature = attrs.evolve(task.signature, parameters=tuple(arrays[:count]))

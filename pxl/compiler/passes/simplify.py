@@ -66,7 +66,9 @@ class _Walk:
                 )
                 return self.on(block(*code, loop))
             case ir.Each(body=body) | ir.Once(body):
-                node = ir.with_children(node, lambda part: part if part is body else self.on(part))
+                node = trees.with_children(
+                    node, lambda part: part if part is body else self.on(part)
+                )
                 body = block(self._region("continue", body))
                 return body if self._is_alone else attrs.evolve(node, body=body)
             case ir.Block(statements) | ir.Sequence(statements):
@@ -74,7 +76,9 @@ class _Walk:
                 if isinstance(node, ir.Sequence):
                     return attrs.evolve(node, statements=flat, value=self.on(node.value))
                 return attrs.evolve(node, statements=flat)
-        return self._expression(trees.followed(ir.with_children(node, self.on), crosses_rows=True))
+        return self._expression(
+            trees.followed(trees.with_children(node, self.on), crosses_rows=True)
+        )
 
     def _statement(self, node: ir.Node) -> list[ir.Node]:
         code: list[ir.Node] = []

@@ -53,13 +53,13 @@ def spill_long_arrays(
         return task
 
     def visit(node: ir.Node) -> ir.Node:
-        node = ir.with_children(node, visit)
+        node = trees.with_children(node, visit)
         if isinstance(node, ir.Declare) and node.variable in places:
             return _initialise(places[node.variable], node)
         return places.get(node.variable, node) if isinstance(node, ir.Name) else node
 
     return attrs.evolve(
-        task, scratch=tuple(scratch), variables=variables, body=ir.with_children(body, visit)
+        task, scratch=tuple(scratch), variables=variables, body=trees.with_children(body, visit)
     )
 
 
@@ -113,7 +113,7 @@ def _without_sizes(node: ir.Node, arrays: set[ir.Variable], is_inert: bool = Fal
     if is_inert and isinstance(node, ir.Name) and node.variable in arrays:
         return _array_at(trees.ZERO, node.type)
     is_inert |= isinstance(node, ir.Opaque) and node.is_inert
-    return ir.with_children(node, lambda child: _without_sizes(child, arrays, is_inert))
+    return trees.with_children(node, lambda child: _without_sizes(child, arrays, is_inert))
 
 
 def _start(node: ir.Declare) -> list[ir.Node] | None:

@@ -27,9 +27,9 @@ def spread(task: ir.Task) -> ir.Task:
     walk = _Walk(task.body)
     chosen = walk.choose(task.body)
     if not chosen or walk.has_long_sequence:
-        return attrs.evolve(task, body=ir.with_children(task.body, _Rewrite(set(), {}, task).on))
+        return attrs.evolve(task, body=trees.with_children(task.body, _Rewrite(set(), {}, task).on))
     rewrite = _Rewrite(chosen, walk.totals, task)
-    body = ir.with_children(task.body, rewrite.on)
+    body = trees.with_children(task.body, rewrite.on)
     signature = attrs.evolve(task.signature, kind="team task")
     return ir.Task(signature, tuple(rewrite.scratch), rewrite.variables, body)
 
@@ -171,7 +171,7 @@ class _Rewrite:
                 return self._deal(node)
             case ir.Each(index, count, body):
                 return attrs.evolve(
-                    trees.counting(index, self.on(count), ir.with_children(body, self.on)),
+                    trees.counting(index, self.on(count), trees.with_children(body, self.on)),
                     at=node.at,
                 )
             case ir.Combine(_, operands) if not (
@@ -183,8 +183,8 @@ class _Rewrite:
             case ir.Assign(ir.Index() | ir.Field()) | ir.Add() | ir.Emit() | ir.Call("printf") if (
                 self._is_shared
             ):
-                return ir.Once(trees.block(ir.with_children(node, self.on)), at=node.at)
-        return ir.with_children(node, self.on)
+                return ir.Once(trees.block(trees.with_children(node, self.on)), at=node.at)
+        return trees.with_children(node, self.on)
 
     def _share(self, array: ir.Variable) -> ir.Node:
         kind, lengths = types.innermost(array.type)[0], trees.lengths(array)
@@ -208,7 +208,7 @@ class _Rewrite:
         self._moved |= {total: ir.Name(part) for total, part in parts.items()}
         self._is_shared = False
         each = ir.Each(
-            found[0], self.on(found[1]), ir.with_children(node.body, self.on), at=node.at
+            found[0], self.on(found[1]), trees.with_children(node.body, self.on), at=node.at
         )
         self._is_shared = True
         self._own |= trees.changed(each)

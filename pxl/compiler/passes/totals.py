@@ -26,7 +26,7 @@ def check_totals(task: ir.Task) -> ir.Task:
     missed: dict[ir.Variable, ir.Variable] = {}
 
     def visit(node: ir.Node) -> ir.Node:
-        node = ir.with_children(node, visit)
+        node = trees.with_children(node, visit)
         if (
             not isinstance(node, ir.Add)
             or (array := next(pointed_into(node.place), None)) not in flat
@@ -56,7 +56,7 @@ def check_totals(task: ir.Task) -> ir.Task:
         code.append(ir.If(inside, trees.block(add), trees.block(trees.assign(flag, trees.ONE))))
         return ir.Sequence(tuple(code), ZERO, at=node.at)
 
-    body = [ir.with_children(task.body, visit)]
+    body = [trees.with_children(task.body, visit)]
     before: list[ir.Node] = [ir.Declare(flag, ZERO) for flag in missed.values()]
     after = [
         trees.when(

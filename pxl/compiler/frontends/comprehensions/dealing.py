@@ -34,14 +34,14 @@ def deal(task: ir.Task, variant: Variant, target: Target) -> tuple[ir.Task, Vari
 
     def visit(node: ir.Node) -> ir.Node:
         if not isinstance(node, Nest):
-            return ir.with_children(node, visit)
+            return trees.with_children(node, visit)
         dealer = _Dealer(node, fitting)
         code = dealer.code()
         if dealer.needs_lanes:
             widths.append(lanes)
         return code
 
-    task = attrs.evolve(task, body=ir.with_children(task.body, visit))
+    task = attrs.evolve(task, body=trees.with_children(task.body, visit))
     return task, attrs.evolve(variant, team=variant.team or max(widths, default=None))
 
 
