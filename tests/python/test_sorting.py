@@ -130,3 +130,20 @@ def test_a_median_filter(rt):
     work, x = function_of("x", textwrap.dedent(lines).splitlines()), sample("f4", 3, 6, 41)
     found = rt.map(pxl.task("(h,w)->(h,w)")(work))(x)
     np.testing.assert_array_equal(found, [work(image) for image in x])
+
+
+@pytest.mark.parametrize("length", [40, 3001])
+def test_a_long_bincount_is_shared_by_a_team(any_rt, length):
+    @pxl.task("(n),(n)->(9),(9),()")
+    def count(x, w):
+        return np.bincount(x, minlength=9), np.bincount(x, w, 9), len(np.bincount(np.uint8(x)))
+
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(9, size=(19, length)), rng.random((19, length), np.float32)
+    for ours, *rows in zip(any_rt.map(count)(x, w), *map(count.py_func, x, w), strict=True):
+        np.testing.assert_allclose(ours, rows, rtol=1e-12)
+    assert (count.for_call((x, w), {})[0].signature.kind == "team task") == (length > 40)
+    x[3, -1] = 9
+    with pytest.raises(pxl.TaskError) as caught:
+        any_rt.map(count)(x, w)
+    assert caught.value.kernel_errors.tasks.tolist() == [3]

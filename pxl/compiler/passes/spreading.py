@@ -20,6 +20,7 @@ from pxl.compiler.polynomials import ONE, ZERO, Atom, Polynomial, TooComplex
 from pxl.compiler.signature import Parameter, Role
 
 _FEW = 8  # iterations, which are not worth a team, and do little harm without one
+_WORTH_ATOMICS = 256  # iterations
 _WINDOW = 32  # elements, of which each member can well have an array of its own
 
 
@@ -68,7 +69,7 @@ class _Walk:
             return self.choose(node.body)
         is_parallel = isinstance(node, ir.Each)
         with contextlib.suppress(TooComplex):
-            is_parallel = is_parallel or bool(found and self._is_independent(node, found[0]))
+            is_parallel = is_parallel or bool(found and self._is_independent(node, *found))
             if found and is_parallel and self._is_contiguous(node, found[0]):
                 return {node}
         had_long_sequence = self.has_long_sequence
@@ -98,7 +99,7 @@ class _Walk:
                 return False
         return True
 
-    def _is_independent(self, loop: ir.Loop | ir.Each, index: ir.Variable) -> bool:
+    def _is_independent(self, loop: ir.Loop | ir.Each, index: ir.Variable, length: ir.Node) -> bool:
         nodes = list(loop.body.walk())
         own = {n.variable for n in nodes if isinstance(n, ir.Declare)}
         own |= {n.index for n in nodes if isinstance(n, ir.Each)}
@@ -111,7 +112,11 @@ class _Walk:
         ):
             return False
         # Which additions stand when a task fails would depend on the order.
-        if trees.contains(loop.body, ir.Add) and trees.contains(loop.body, ir.Fail, ir.Within):
+        adds = [node for node in nodes if isinstance(node, ir.Add)]
+        if not all(map(_is_local, adds)) and trees.contains(loop.body, ir.Fail, ir.Within):
+            return False
+        count = trees.constant(length, {})
+        if count is not None and count < _WORTH_ATOMICS and any(map(_is_local, adds)):
             return False
         stored = {trees.root(n.target) for n in nodes if isinstance(n, ir.Assign)} - own
         totals = [v for v, how in accumulators(loop).items() if how == "+" and v in stored]
@@ -143,6 +148,12 @@ class _Walk:
             atom.key in inner or "#" in atom.key or (atom.varies_with & inner)
             for atom in value.atoms
         )
+
+
+def _is_local(add: ir.Add) -> bool:
+    """Whether it adds to a local array, which the loop around it then does nothing else with."""
+    array = trees.root(add.place)
+    return array is not None and array.storage is ir.Storage.LOCAL
 
 
 def _breaks(node: ir.Node) -> bool:
@@ -178,6 +189,10 @@ class _Rewrite:
                 self._is_shared and trees.root(operands[0]) in self._own
             ):
                 return trees.cast(node.type, operands[-1])
+            case ir.Add(place, value) if _is_local(node) and (
+                self._is_shared or trees.root(place) not in self._moved
+            ):  # only one member gets here
+                return self.on(ir.Assign(place, "+", value, at=node.at))
             case ir.Declare(variable) if self._is_shared and trees.lengths(variable):
                 return self._share(variable)
             case ir.Assign(ir.Index() | ir.Field()) | ir.Add() | ir.Emit() | ir.Call("printf") if (

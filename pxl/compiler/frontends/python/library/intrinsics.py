@@ -57,6 +57,10 @@ def uncleared(shape: Any, dtype: Any) -> Any:
     """An array in which all that is read must be written first."""
 
 
+def add_to(array: Any, index: Any, value: Any) -> None:
+    """`array[index] += value` on a local array, in a loop that a team can therefore share."""
+
+
 def finished(array: Any) -> Any:
     """The `uncleared` array, once it is filled. What is worked out from it then needs no copy."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pxl.compiler.frontends.python.library import Unsupported, on_host, stands_for
 from pxl.compiler.frontends.python.library.intrinsics import (
+    add_to,
     dense,
     finished,
     generated,
@@ -261,7 +262,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None) -> Any:
             raise ValueError("bincount cannot count a negative value")
         if value >= room:
             raise ValueError(f"bincount cannot count {value}, as it is not below minlength")
-        counts[value] += 1 if weights is None else weights[i]
-        if room > least:
-            length = max(length, value + 1)
+        add_to(counts, value, 1 if weights is None else weights[i])
+    if room > least and len(x):
+        length = max(least, int(x.max()) + 1)
     return finished(counts)[:length]

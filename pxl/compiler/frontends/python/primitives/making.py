@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from pxl.compiler import ir
 from pxl.compiler.frontends.python import (
     arrays,
     iterations,
@@ -115,6 +116,15 @@ def _arange(b: Builder, *ends: Any, dtype: Any = None) -> Any:
     if any(kind_of(end).dtype.kind == "f" for end in ends):
         return b.constant(on_host(np.arange, *b.known(ends, "a range of reals"), dtype=dtype))
     return _asarray(b, iterations.counted(b, *ends), dtype)
+
+
+@stands_for(intrinsics.add_to)
+def _add_to(b: Builder, array: Array, index: Any, value: Any) -> None:
+    assert array.put
+    array.put([index], value)
+    store = b.statements.pop()
+    assert isinstance(store, ir.Assign)
+    b.emit(ir.Add(store.target, store.value, is_inside=True))
 
 
 @stands_for(intrinsics.finished)
