@@ -198,7 +198,15 @@ def flat(indices: Iterable[ir.Node], sizes: Iterable[ir.Node]) -> ir.Node:
     """The position of an element among all of an array's, in C order."""
     result = None
     for index, size in zip(indices, sizes, strict=True):
-        result = op("+", op("*", result, size), index) if result else index
+        match result, index:
+            case None, _:
+                result = index
+            case ir.Operation("/", (ir.Name(a) as whole, b)), ir.Operation(
+                "%", (ir.Name(c), d)
+            ) if a is c and constant(b, {}) == constant(d, {}) == (constant(size, {}) or 0) > 0:
+                result = whole  # which was taken apart, as by `ravel`
+            case ir.Node() as outer, _:
+                result = op("+", op("*", outer, size), index)
     return result or ZERO
 
 
