@@ -1,6 +1,7 @@
 """Bodies in the styles of public `vectorize` and `guvectorize` code, against the plain function."""
 
 import math
+import os
 from math import erf, exp, log, sqrt
 
 import numpy as np
@@ -423,6 +424,14 @@ REFUSED = {
     median_filter: ("window.append(x[j])", "fill an array from np.zeros"),
 }
 """With the line of each, and what it advises."""
+
+
+@pytest.fixture(autouse=True)
+def spare_the_slowest_compiler(driver):
+    """PoCL takes a second to build each, and what is tested here is the same on any driver."""
+    has_another = len({device.driver for device in pxl.devices() if not device.problem}) > 1
+    if driver.startswith("pocl") and has_another and "PXL_TEST_DRIVERS" not in os.environ:
+        pytest.skip("another driver runs these")
 
 
 def plainly(function, signature, arguments, outputs):
