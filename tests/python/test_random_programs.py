@@ -171,7 +171,9 @@ class Writer:
             [f"for {i} in range(n):"],
             [f"for {i} in range({ends}):"],
             [f"for {i} in (1, 0):"],
-            [f"for {i}, t in enumerate({self.pick(self.array, self.window, self.row(1))}):"],
+            [
+                f"for {i}, t in enumerate({self.pick(self.array, self.window, self.row(1))}{SHARED}):"
+            ],
             [f"{i} = -1", f"while {i} < n - 1 and ({self.test()}):", f"    {i} += 1"],
             [
                 f"{i} = 0",
