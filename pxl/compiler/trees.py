@@ -198,16 +198,20 @@ def flat(indices: Iterable[ir.Node], sizes: Iterable[ir.Node]) -> ir.Node:
     """The position of an element among all of an array's, in C order."""
     result = None
     for index, size in zip(indices, sizes, strict=True):
-        match result, index:
-            case None, _:
-                result = index
-            case ir.Operation("/", (ir.Name(a) as whole, b)), ir.Operation(
-                "%", (ir.Name(c), d)
-            ) if a is c and constant(b, {}) == constant(d, {}) == (constant(size, {}) or 0) > 0:
-                result = whole  # which was taken apart, as by `ravel`
-            case ir.Node() as outer, _:
-                result = op("+", op("*", outer, size), index)
+        if result is None:
+            result = index
+        else:
+            result = _undivided(result, index, size) or op("+", op("*", result, size), index)
     return result or ZERO
+
+
+def _undivided(outer: ir.Node, inner: ir.Node, size: ir.Node) -> ir.Node | None:
+    """`i`, if they are `i / size` and `i % size`, as `ravel` makes them."""
+    match [outer, inner]:
+        case [ir.Operation("/", (ir.Name() as i, a)), ir.Operation("%", (ir.Name() as j, b))]:
+            is_size = constant(a, {}) == constant(b, {}) == (constant(size, {}) or 0) > 0
+            return i if is_size and i.variable is j.variable else None
+    return None
 
 
 def subscripted(place: ir.Node) -> tuple[ir.Variable, list[ir.Node]] | None:
