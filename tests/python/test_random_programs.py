@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 import pxl
 from pxl.functions.python_task import MAX_LENGTHS
 
-SEEDS = range(*map(int, os.environ.get("PXL_TEST_PYTHON_SEEDS", "0:7").split(":")))
+SEEDS = range(*map(int, os.environ.get("PXL_TEST_PYTHON_SEEDS", "0:10").split(":")))
 NUMBERS, ARRAYS = ("s", "t", "u"), ("a", "b", "c")
 TASKS = 41
 SHARED = "[...]"
@@ -166,14 +166,13 @@ class Writer:
         self.count += 1
         i = f"i{self.count}"
         ends = self.pick("1, n", "n - 2", "n - 1, -1, -1", "0, n, 3", "k", "k, n")
+        source = self.pick(self.array, self.window, self.row(1))
         head = self.pick(
             [f"for {i} in range(n):"],
             [f"for {i} in range(n):"],
             [f"for {i} in range({ends}):"],
             [f"for {i} in (1, 0):"],
-            [
-                f"for {i}, t in enumerate({self.pick(self.array, self.window, self.row(1))}{SHARED}):"
-            ],
+            [f"for {i}, t in enumerate({source}{SHARED}):"],
             [f"{i} = -1", f"while {i} < n - 1 and ({self.test()}):", f"    {i} += 1"],
             [
                 f"{i} = 0",
@@ -243,7 +242,9 @@ def plainly(function, x, k):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program(rt, seed):
+def test_a_random_program(rt, driver, seed):
+    if driver.startswith("pocl") and seed >= 3 and "PXL_TEST_PYTHON_SEEDS" not in os.environ:
+        pytest.skip("PoCL takes seconds to build each")
     try:
         check(rt, seed, program(seed))
     except pxl.BuildError as error:
