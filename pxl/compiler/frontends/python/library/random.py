@@ -114,17 +114,16 @@ def _spread(value: Any, shape: Any) -> Any:
 
 
 def _reals(draw: Any, state: Any, size: Any, dtype: Any, out: Any) -> Any:
+    """`draw` gives one, or an array of a shape."""
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise Unsupported("random reals are float32 or float64: convert them with astype")
     is_single = np.dtype(dtype) == np.float32
     if out is None:
-        result = _drawn(lambda: draw(state, is_single), size, dtype)
+        result = draw(state, is_single, size)
         return float(result) if size is None and not is_single else result
     if out.dtype != dtype:
         raise Unsupported("out= must have the dtype that is asked for: pass dtype= too")
-    np.copyto(
-        out, _drawn(lambda: draw(state, is_single), out.shape if size is None else size, dtype)
-    )
+    np.copyto(out, draw(state, is_single, out.shape if size is None else size))
     return out
 
 
@@ -142,18 +141,36 @@ def _exponential(state: Any, is_single: bool) -> Any:
     return np.abs(np.log(1 - _unit(state, False)))
 
 
-def _normal(state: Any, is_single: bool) -> Any:
-    """Box and Muller's, which rejects nothing and so keeps a vector's tasks in step."""
-    radius = np.sqrt(2 * _exponential(state, is_single))
-    return radius * np.cos(2 * math.pi * _unit(state, is_single))
+def _polar(state: Any, is_single: bool) -> Any:
+    """Box and Muller's method, which rejects nothing and so keeps a vector's tasks in step."""
+    return np.sqrt(2 * _exponential(state, is_single)), 2 * math.pi * _unit(state, is_single)
+
+
+def _normals(state: Any, is_single: bool, size: Any = None) -> Any:
+    if size is None:
+        radius, angle = _polar(state, is_single)
+        return radius * np.cos(angle)
+    result = uncleared(size, np.float32 if is_single else np.float64)
+    flat = np.ravel(result)
+    for i in range(len(flat) // 2):
+        radius, angle = _polar(state, is_single)
+        flat[2 * i], flat[2 * i + 1] = radius * np.cos(angle), radius * np.sin(angle)
+    if len(flat) % 2:
+        radius, angle = _polar(state, is_single)
+        flat[len(flat) - 1] = radius * np.cos(angle)
+    return result
+
+
+def _units(state: Any, is_single: bool, size: Any) -> Any:
+    return _drawn(lambda: _unit(state, is_single), size, np.float32 if is_single else np.float64)
 
 
 def random(state: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
-    return _reals(_unit, state, size, dtype, out)
+    return _reals(_units, state, size, dtype, out)
 
 
 def standard_normal(state: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
-    return _reals(_normal, state, size, dtype, out)
+    return _reals(_normals, state, size, dtype, out)
 
 
 def _checked_scale(scale: Any) -> Any:
@@ -164,7 +181,7 @@ def _checked_scale(scale: Any) -> Any:
 
 def normal(state: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     def draw(mean: Any, spread: Any) -> Any:
-        return float(mean) + _checked_scale(spread) * float(_normal(state, False))
+        return float(mean) + _checked_scale(spread) * float(_normals(state, False))
 
     return _drawn(draw, size, np.float64, loc, scale)
 
