@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
@@ -42,8 +41,10 @@ class Submissions:
 
     def _choose(self, specialiser: Specialiser, values: list[Any], sizes: Sizes) -> Choice:
         if not self._shares_scalars:
-            with contextlib.suppress(BuildError):  # if the code needs to know one, such as a size
+            try:
                 return specialiser.choose(values, sizes, self._own_inputs(values, 0))
+            except BuildError:  # the code may need to know one, such as a size
+                pass
         choice = specialiser.choose(values, sizes, self._own_inputs(values, 1))
         self._shares_scalars = True
         return choice
@@ -54,14 +55,12 @@ class Submissions:
         A request's own are copied into its batch. Requests share a batch only if they have the
         very same other inputs.
         """
-        given = zip(
-            self._binding.signature.input_names, values, self._binding.defaults, strict=False
-        )
-        return tuple(
-            name
-            for position, (name, value, preset) in enumerate(given)
-            if not position or (value is not preset and _is_small_array(value, least_axes))
-        )
+        names, presets = self._binding.signature.input_names, self._binding.defaults
+        own = names[:1]
+        for at in range(1, len(names)):
+            if values[at] is not presets[at] and _is_small_array(values[at], least_axes):
+                own += (names[at],)
+        return own
 
 
 def _is_small_array(value: Any, least_axes: int) -> bool:

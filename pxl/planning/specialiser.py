@@ -31,6 +31,9 @@ class Choice(NamedTuple):
     has_changed: Callable[[], bool]
     extents: tuple[tuple[str, int], ...]
 
+    def fits(self, values: list[Any]) -> bool:
+        return all(is_equal(values[at], value) for at, value in self.compiled_in)
+
     def values_from(self, values: list[Any]) -> list[Any]:
         own = self.defaults.copy()
         for source, target in self.moves:
@@ -81,7 +84,7 @@ class Specialiser:
         if (
             choice is None
             or choice.has_changed()
-            or not all(is_equal(values[at], v) for at, v in choice.compiled_in)
+            or (choice.compiled_in and not choice.fits(values))
         ):
             if len(self._known) >= _MAX_KINDS:
                 self._known.clear()
