@@ -16,6 +16,7 @@ from pxl.compiler.targets import Form
 from pxl.data.arguments import Scalar, as_array
 from pxl.data.arrays import MALLOC_ALIGNMENT, HostArray, Resident, address, flat_view, zeros_maker
 from pxl.data.axes import check_axis_names
+from pxl.data.libraries import is_xarray
 from pxl.data.overlap import is_same_memory
 from pxl.data.ragged import Ragged
 from pxl.functions.recipe import Recipe
@@ -97,8 +98,9 @@ class Binder:
         return TypeError(f"'{name}' is missing from this call of {signature}")
 
     def check_axis_names(self, values: list[Any]) -> None:
-        named = dict(zip(self.recipe.positions, values, strict=True))
-        check_axis_names(self.recipe.parameters, named)
+        if any(map(is_xarray, values)):
+            named = dict(zip(self.recipe.positions, values, strict=True))
+            check_axis_names(self.recipe.parameters, named)
 
     def bind(
         self,

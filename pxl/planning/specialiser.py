@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pxl.compiler.signature import WRITTEN
+from pxl.data.arrays import ResidentHandle
 from pxl.data.ragged import Ragged
 from pxl.data.wrappers import unwrap
 from pxl.functions.function import Function
@@ -73,7 +74,8 @@ class Specialiser:
             elif value is None or kind is float or (kind is int and -(2**63) < value < 2**63):
                 key.append(kind)
             else:
-                array = self._described(position, value)
+                is_plain = isinstance(value, ResidentHandle)
+                array = value if is_plain else self._described(position, value)
                 key += (
                     kind,
                     getattr(array, "dtype", None),
