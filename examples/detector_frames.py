@@ -14,20 +14,20 @@ import trio
 import pxl
 
 RINGS = 256
+module = pxl.Module("""
+team task correct(in ushort raw[W], in float dark[W], in float gain[W], out float photons[W]) {
+    pxl_each(x, W) photons[x] = (raw[x] - dark[x]) * gain[x];
+}
 
-
-@pxl.task("(w),(w),(w)->(w)")
-def correct(raw, dark, gain):
-    return (raw - dark) * gain
-
-
-@pxl.task(f"(h,w),(h,w)->({RINGS})")
-def radial(frame, ring):
-    return np.bincount(ring.ravel(), frame.ravel(), RINGS)
-
-
+team task radial(in float frame[H][W], whole uchar ring[H][W], out float histogram[RINGS]) {
+    pxl_scratch(float, totals, RINGS);
+    pxl_each(r, RINGS) totals[r] = 0;
+    pxl_each(i, H * W) pxl_add(&totals[ring[i / W][i % W]], frame[i / W][i % W]);
+    pxl_each(r, RINGS) histogram[r] = totals[r];
+}
+""")
 # `correct` is about one line and `radial` about one frame, so the chain's tasks are frames.
-reduce_frames = pxl.chain(correct, radial)
+reduce_frames = pxl.chain(module["correct"], module["radial"])
 
 
 def record(file, count, side):
@@ -55,7 +55,7 @@ async def main(small):
 
         async with pxl.open_runtime() as rt:
             bar = pxl.progress_bar(unit=" frames")
-            m = rt.map(reduce_frames, on_progress=bar)
+            m = rt.map(reduce_frames, extents={"RINGS": RINGS}, on_progress=bar)
             histograms = await m(file["frames"], *calibration)
             print(m.stats())
 

@@ -38,7 +38,7 @@ def detector(bench, name, cupy):
     with tempfile.TemporaryDirectory() as folder, h5py.File(Path(folder, "scan.h5"), "w") as file:
         calibration = detector_frames.record(file, *((20, 64) if bench.quick else (1000, 512)))
         frames = file["frames"]
-        m = bench.rt.map(detector_frames.reduce_frames)
+        m = bench.rt.map(detector_frames.reduce_frames, extents={"RINGS": rings})
 
         def with_numba():
             out = np.zeros((len(frames), rings), np.float32)
