@@ -14,6 +14,8 @@ from pxl.compiler.tokens import Token, scan
 MAX_TOKENS = 400
 
 Tree: TypeAlias = "int | str | tuple[str, tuple[Tree, ...]]"
+Sizes: TypeAlias = tuple[tuple[str, int], ...]
+"""Extents' names and values, in a form that can be a key."""
 
 
 def divide(a: int, b: int) -> int:

@@ -7,6 +7,8 @@ from typing import Literal
 
 import attrs
 
+from pxl.compiler.extents import Sizes
+
 
 @attrs.frozen
 class Target:
@@ -53,7 +55,7 @@ class Layout:
 class Variant:
     """With a definition and a target, this decides the generated code."""
 
-    extents: tuple[tuple[str, int], ...]
+    extents: Sizes
     layouts: tuple[tuple[str, Layout], ...]
     wide: bool = False
     """Whether an index within one array may need more than 32 bits."""

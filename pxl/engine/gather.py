@@ -11,11 +11,12 @@ import functools
 import operator
 import weakref
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
 
+from pxl.compiler.extents import Sizes
 from pxl.compiler.signature import SPLIT, Role
 from pxl.data.arguments import check_array
 from pxl.data.arrays import Resident, address
@@ -40,9 +41,6 @@ MAX_BYTES = 64 << 20
 """The bounds of what waits in open groups. Past either, callers wait."""
 
 _MAX_KINDS = 1024
-
-
-Sizes: TypeAlias = tuple[tuple[str, int], ...]
 
 
 @attrs.define(eq=False)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pxl.compiler.extents import Sizes
 from pxl.engine.binding import Binding
-from pxl.engine.gather import Gatherer, Sizes
+from pxl.engine.gather import Gatherer
 from pxl.engine.intake import Intake
 from pxl.errors import BuildError
 from pxl.functions.function import place_arguments

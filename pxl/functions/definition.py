@@ -11,13 +11,12 @@ import attrs
 
 from pxl.compiler import ir, trees
 from pxl.compiler.codegen.kernels import Surround, with_checks
-from pxl.compiler.extents import Extent, is_compiled
+from pxl.compiler.extents import Extent, Sizes, is_compiled
 from pxl.compiler.passes.effects import Effects, values_used
 from pxl.compiler.passes.lengths import passable_extents
 from pxl.compiler.passes.writes import partly_written
 from pxl.compiler.signature import Role, Signature
 
-Sizes: TypeAlias = tuple[tuple[str, int], ...]
 Ask: TypeAlias = Callable[[str, Sequence[str]], Collection[str]]
 """Has a driver build a source with these options, and gives the names of its kernels."""
 

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from pxl.compiler.extents import Sizes
 from pxl.compiler.signature import RETURNED, SPLIT, Parameter, Role
 from pxl.compiler.targets import Form
 from pxl.data.arguments import Scalar, as_array
@@ -105,7 +106,7 @@ class Binder:
     def bind(
         self,
         values: list[Any],
-        extents: tuple[tuple[str, int], ...],
+        extents: Sizes,
         tasks: Shape | None = None,
         local_size: Shape | None = None,
     ) -> Job:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pxl.compiler.extents import Sizes
 from pxl.compiler.signature import WRITTEN
 from pxl.data.arrays import ResidentHandle
 from pxl.data.ragged import Ragged
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
     """From each position among the generic function's values, to that among its own."""
     compiled_in: list[tuple[int, Any]]
     has_changed: Callable[[], bool]
-    extents: tuple[tuple[str, int], ...]
+    extents: Sizes
 
     def fits(self, values: list[Any]) -> bool:
         return all(is_equal(values[at], value) for at, value in self.compiled_in)
@@ -57,16 +58,14 @@ class Specialiser:
     def bind(
         self,
         values: list[Any],
-        extents: tuple[tuple[str, int], ...],
+        extents: Sizes,
         tasks: Shape | None = None,
         local_size: Shape | None = None,
     ) -> Job:
         choice = self.choose(values, extents)
         return choice.binder.bind(choice.values_from(values), choice.extents, tasks, local_size)
 
-    def choose(
-        self, values: list[Any], extents: tuple[tuple[str, int], ...], split: Collection[str] = ()
-    ) -> Choice:
+    def choose(self, values: list[Any], extents: Sizes, split: Collection[str] = ()) -> Choice:
         key: list[object] = [extents, split]
         for position, value in enumerate(values):
             if (kind := type(value)) is np.ndarray:

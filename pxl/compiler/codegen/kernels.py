@@ -17,7 +17,6 @@ from pxl.compiler.codegen.teams import Setting, TeamWriter
 from pxl.compiler.codegen.vectors import VectorWriter
 from pxl.compiler.codegen.wrapper import Argument, Wrapper
 from pxl.compiler.elements import Element
-from pxl.compiler.extents import is_compiled
 from pxl.compiler.passes.bounds import check_bounds
 from pxl.compiler.passes.checks import add_checks
 from pxl.compiler.passes.effects import Effects
@@ -142,11 +141,7 @@ def _write(
             prelude,
             around.text,
             line_marker(f"<pxl task {task.signature.name}>", 1),
-            *(
-                f"#define {name} {size}{suffix}\n"
-                for name, size in variant.extents
-                if is_compiled(name)
-            ),
+            *(f"#define {name} {size}{suffix}\n" for name, size in variant.extents),
             f"{wrapper.task_header()}\n{body}",
             line_marker(f"<pxl kernel for {task.signature.name}>", 1),
             wrapper.kernel(),

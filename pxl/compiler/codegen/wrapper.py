@@ -12,7 +12,6 @@ from pxl.compiler.codegen.loops import TaskLoop, indent
 from pxl.compiler.codegen.partials import carries_of, keep_partial
 from pxl.compiler.codegen.statuses import FAILURES
 from pxl.compiler.codegen.teams import Rows
-from pxl.compiler.extents import is_compiled
 from pxl.compiler.passes.effects import Effects
 from pxl.compiler.passes.writes import partly_written
 from pxl.compiler.signature import SPLIT, WRITTEN, Parameter, Role
@@ -37,7 +36,7 @@ class Wrapper:
         self._task, self._effects, self._can_fail = task, effects, can_fail
         self._variant, self._geometry = variant, geometry
         self._layouts = dict(variant.layouts)
-        self._sizes = {name: size for name, size in variant.extents if is_compiled(name)}
+        self._sizes = dict(variant.extents)
         self._index = "long" if variant.wide else "int"
         reports = can_fail or bool(task.signature.having(Role.MESSAGE))
         self._loop = TaskLoop(variant, geometry, bool(task.scratch), reports)
